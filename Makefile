@@ -1,0 +1,48 @@
+PYTHON ?= python3
+CORES ?= all
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test test-slow lint format paper-mini benchmark benchmark-gpu
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/snakemake --cores $(CORES)
+	@echo "Open results/demo/report.html"
+
+test: install
+	$(BIN)/pytest --numprocesses 2
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/snakemake --lint
+
+format: install
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	$(BIN)/snakefmt Snakefile workflow
+
+paper-mini: install
+	$(BIN)/snakemake --cores $(CORES) --configfile config/paper/riskydiff.yaml --config miniature=true
+	$(BIN)/snakemake --cores $(CORES) --configfile config/paper/taigen.yaml --config miniature=true
+
+benchmark: install
+	$(BIN)/python benchmarks/riskydiff_demo.py
+	$(BIN)/python benchmarks/riskydiff_full_size.py
+	$(BIN)/python benchmarks/stages.py
+	$(BIN)/python benchmarks/taigen_cifar10.py
+
+benchmark-gpu: install
+	$(BIN)/python benchmarks/riskydiff_gpu.py

@@ -1,0 +1,50 @@
+"""RiskyDiff on the demo's backbone: `fast` against `paper` at its best scale.
+
+The recipe was tuned on the demo's two classifiers. This target is a third architecture.
+"""
+
+from common import fresh_run, read_samples, show
+
+from riskgen.study.pilot import Pilot
+
+STUDY = {
+    "seed": 1,
+    "datasets": {"fashion": "builtin:fashion"},
+    "classifiers": {
+        "target": {
+            "model": "builtin:cifar-resnet20",
+            "size": 28,
+            "train": {"recipe": "small", "epochs": 2},
+        },
+        "other": "builtin:small-cnn",
+    },
+    "diffusion": {"unclip": "builtin:fashion-unclip"},
+    "experiments": {
+        "generate": {
+            "targets": ["target"],
+            "transfer": ["other"],
+            "per_category": 30,
+            "methods": {
+                "fast": {"method": "riskydiff"},
+                "paper": {"method": "riskydiff", "recipe": "paper", "scale": [1, 1.5, 2.2, 3.3, 5]},
+            },
+        }
+    },
+}
+
+if __name__ == "__main__":
+    with fresh_run(STUDY) as root:
+        rows, pilot = read_samples(root), Pilot.read(next(root.glob("work/pilots/*.json")))
+    by_method = rows[rows["classifier"] == "target"].groupby("method")
+    table = by_method[["error", "agreement", "verified", "seconds"]].mean()
+    table["images"] = by_method.size()
+    table["verified on other"] = (
+        rows[rows["classifier"] == "other"].groupby("method")["verified"].mean()
+    )
+    table["verified/s"] = table["verified"] / 100 / table["seconds"]
+    best = table.drop("fast")["verified/s"].idxmax()
+    table["ratio"] = table["verified/s"] / table["verified/s"][best]
+    show(f"RiskyDiff on the demo's backbone; ratios against '{best}'", table)
+    print(
+        f"The pilot chose {pilot.chosen} in {pilot.seconds:.0f} s, once, which is not counted above."
+    )

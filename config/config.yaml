@@ -1,0 +1,35 @@
+# The demo. It needs no download. config/README.md explains each key.
+study: demo
+seed: 0
+
+datasets:
+  fashion: {path: "builtin:fashion"}
+
+classifiers:
+  cnn: {dataset: fashion, model: "builtin:small-cnn"}
+  resnet: {dataset: fashion, model: "builtin:small-resnet"}
+
+diffusion:
+  unclip: {path: "builtin:fashion-unclip"}
+  ddpm: {path: "builtin:fashion-ddpm"}
+
+experiments:
+  generate:
+    dataset: fashion
+    targets: [cnn, resnet]
+    transfer: [cnn, resnet]
+    per_category: 20
+    methods:
+      riskydiff: {diffusion: unclip}
+      unguided: {diffusion: unclip}
+    retrain: {seeds: 2, targets: [cnn]}
+  attack:
+    dataset: fashion
+    targets: [cnn]
+    transfer: [resnet]
+    images: 128
+    methods:
+      taigen: {diffusion: ddpm}
+      reconstruction: {diffusion: ddpm}
+      pgd: {eps: 8/255}
+      mifgsm: {eps: 8/255}

@@ -1,0 +1,227 @@
+"""Either method on an nn.Module, through the code that the workflow's rules use."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from riskgen.data.images import View
+from riskgen.errors import UserError
+from riskgen.methods.interface import Models
+from riskgen.methods.pilot import pilot_samples, run_pilot
+from riskgen.methods.running import Samples, propose
+from riskgen.methods.screening import Screened, draw_embeddings, sample_ids
+from riskgen.models.cards import BackboneCard, Conventions
+from riskgen.models.classifier import Classifier, are_probabilities, predicted
+from riskgen.planning import origins
+from riskgen.planning.assets import fetched
+from riskgen.planning.graph import Graph
+from riskgen.runtime.devices import Hardware, in_batches
+from riskgen.runtime.noise import Noise
+from riskgen.runtime.tensors import to_tensor
+from riskgen.stages.context import run_job
+from riskgen.study import jobs
+from riskgen.study.config import ClassifierSpec, Compute, DiffusionSpec, MethodRow
+from riskgen.study.load import validated
+from riskgen.study.methods import RiskyDiff, Unguided
+from riskgen.study.pilot import Pilot
+from riskgen.training.error_predictor import fit_error_predictor, risk_of
+
+DOWNLOADS = Path("resources")
+
+
+@dataclass(frozen=True)
+class Result:
+    """On the CPU. The images are rounded to 8 bits, and the predictions are for those images."""
+
+    images: Tensor
+    labels: Tensor
+    predictions: Tensor
+    seconds: float
+    pilot: Pilot | None = None
+
+    @property
+    def wrong(self) -> Tensor:
+        return self.predictions != self.labels
+
+
+def attack(
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor | Sequence[int],
+    method: str = "taigen",
+    *,
+    seed: int = 0,
+    **settings: Any,
+) -> Result:
+    """Turn images (N, 3, H, W) in [0, 1] into adversarial ones. docs/python.md lists settings."""
+    run = _Run(model, images, labels, method, "attack", seed, settings)
+    ids = [str(number) for number in range(len(images))]
+    prompts = [run.prompt(label) for label in run.labels.tolist()]
+    return run.result(Samples(ids, run.labels.tolist(), prompts, lambda at: run.images[list(at)]))
+
+
+def generate(
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor | Sequence[int],
+    method: str = "riskydiff",
+    *,
+    per_category: int,
+    judge: nn.Module | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> Result:
+    """Generate hard images of each category in `labels`. `images` are validation images.
+
+    `judge` takes the same input as `model`. It only helps the pilot to choose the scale.
+    """
+    run = _Run(model, images, labels, method, "generate", seed, settings)
+    options, device = run.row.settings, run.hardware.device
+    prompts = {label: run.prompt(label) for label in run.labels.unique().tolist()}
+    embeds = torch.zeros(len(run.labels), 0)
+    risk, max_draws, pilot = None, 1, None
+    if isinstance(options, Unguided):
+        embeds = run.over(run.models.unclip.image_encoder, run.images)
+    if isinstance(options, RiskyDiff) and options.screening:
+        wrong = run.over(run.models.classifier, run.images).argmax(1) != run.labels
+        predictor = fit_error_predictor(embeds, wrong, options.predictor, seed)
+        risk, max_draws = predictor and risk_of(predictor), options.max_draws
+    if isinstance(options, RiskyDiff) and options.conformity:
+        run.models.text_embeds = run.text_embeddings().to(device)
+
+    def draw(label: int, ids: list[str]) -> Screened:
+        noise = Noise.of(seed, ids, embeds.device)
+        return draw_embeddings(embeds[run.labels == label], noise, risk, max_draws)
+
+    if isinstance(options, RiskyDiff) and options.scale == "auto":
+        trial = pilot_samples(run.row, run.models, prompts, draw)
+        pilot = run_pilot(
+            run.row, run.models, judge and run.wrapped(judge), trial, seed, run.hardware
+        )
+        run.row = run.row.changed(**pilot.chosen)
+    ids = {label: sample_ids(label, per_category) for label in prompts}
+    chosen = torch.cat([draw(label, each).embeds for label, each in ids.items()])
+    wanted = [label for label in prompts for _ in range(per_category)]
+    flat_ids = [sample_id for each in ids.values() for sample_id in each]
+    samples = Samples(flat_ids, wanted, [prompts[k] for k in wanted], lambda at: chosen[list(at)])
+    return run.result(samples, pilot)
+
+
+class _Run:
+    def __init__(
+        self,
+        model: nn.Module,
+        images: Tensor,
+        labels: Tensor | Sequence[int],
+        method: str,
+        kind: str,
+        seed: int,
+        settings: dict[str, Any],
+    ) -> None:
+        def taken(keys: Iterable[str]) -> dict[str, Any]:
+            return {key: settings.pop(key) for key in keys if key in settings}
+
+        self.images, self.labels = _checked(images, labels)
+        self.seed, self.names = seed, settings.pop("class_names", None)
+        self.hardware = Hardware.of(validated(Compute, taken(Compute.model_fields), "The call"))
+        described = taken(["mean", "std", "cam_layer"]) | {"size": settings.pop("input_size", None)}
+        self.spec = validated(ClassifierSpec, described | {"model": "python:-:-"}, "The model")
+        backbone = taken(["revision", "text_tower", "head_width"])
+        if "diffusion" in settings:
+            settings["diffusion"] = backbone["path"] = str(settings["diffusion"])
+        self.row = validated(MethodRow, settings | {"method": method}, "The call")
+        if self.row.info.kind != kind:
+            raise UserError(f"'{method}' is a method for riskgen.{self.row.info.kind}().")
+        self.models = Models(classifier=self.wrapped(model))
+        if self.row.info.backbone:
+            if "path" not in backbone:
+                raise UserError(f"'{method}' needs `diffusion`: a hub id, a folder or a builtin.")
+            self.backbone_spec = validated(DiffusionSpec, backbone, "The backbone")
+            self._add_backbone(self.row.info.backbone)
+
+    def _add_backbone(self, kind: str) -> None:
+        spec, name = self.backbone_spec, str(self.backbone_spec.path)
+        self.backbone = _local(origins.backbone_origin(name, spec.revision))
+        job = jobs.OpenBackbone(
+            name=name, source=self.backbone, kinds=[kind], head_width=spec.head_width
+        )
+        with TemporaryDirectory() as scratch:
+            run_job(job, Path(scratch, "backbone"), Compute())
+            self.models.add_backbone(BackboneCard.read(Path(scratch, "backbone")), self.hardware)
+
+    @torch.no_grad()
+    def wrapped(self, model: nn.Module) -> Classifier:
+        """A frozen copy, so that the caller's model keeps its mode, device and gradients."""
+        size = self.spec.size or self.images.shape[2:]
+        conventions = Conventions(
+            view=View(size=size, short_side=min(size)),
+            **self.spec.model_dump(include={"mean", "std", "cam_layer"}, exclude_none=True),
+        )
+        classifier = Classifier(copy.deepcopy(model), conventions).on(self.hardware)
+        sample = self.images[:16].to(self.hardware.device)
+        conventions.probabilities = are_probabilities(classifier.raw(sample), model)
+        if not 0 <= self.labels.min() <= self.labels.max() < (count := classifier(sample).shape[1]):
+            raise UserError(f"Labels must be indices of the model's {count} outputs.")
+        return classifier.requires_grad_(False)
+
+    def prompt(self, label: int) -> str:
+        if self.row.info.backbone != "unclip":
+            return ""
+        if self.names is None or label >= len(self.names):
+            raise UserError(f"'{self.row.method}' needs `class_names`, one for each output.")
+        return self.names[label]
+
+    def text_embeddings(self) -> Tensor:
+        from riskgen.models.clip import text_embeddings
+
+        tower = origins.text_tower_origin(self.backbone_spec)
+        clip = tower and (tower[0], _local(tower[1]))
+        return text_embeddings(self.backbone, clip, list(self.names), self.hardware)
+
+    @torch.no_grad()
+    def over(self, function: Any, images: Tensor) -> Tensor:
+        def work(at: Sequence[int]) -> Tensor:
+            return function(images[list(at)].to(self.hardware.device)).cpu()
+
+        size = self.hardware.batch_size(self.models.classifier.view.size)
+        return torch.cat(list(in_batches(range(len(images)), size, work)))
+
+    def result(self, samples: Samples, pilot: Pilot | None = None) -> Result:
+        everything = range(len(samples.ids))
+        made = list(propose(self.row, self.models, samples, everything, self.seed, self.hardware))
+        images = to_tensor(np.concatenate([each.pixels for each in made]), torch.device("cpu"))
+        predictions = predicted(self.over(self.models.classifier, images))
+        seconds = sum(each.seconds * len(each.positions) for each in made)
+        return Result(
+            images.contiguous(), torch.tensor(samples.labels), predictions, seconds, pilot
+        )
+
+
+def _checked(images: Tensor, labels: Tensor | Sequence[int]) -> tuple[Tensor, Tensor]:
+    labels = torch.as_tensor(labels).cpu().long()
+    if images.ndim != 4 or images.shape[1] not in (1, 3) or not len(images):
+        raise UserError(f"Images must have the shape (N, 3, H, W), not {tuple(images.shape)}.")
+    if labels.shape != images.shape[:1]:
+        raise UserError(f"{len(images)} images need as many labels, not {tuple(labels.shape)}.")
+    images = images.detach().cpu().expand(-1, 3, -1, -1)
+    images = images / 255 if images.dtype == torch.uint8 else images.float()
+    if not -1e-4 <= images.min() <= images.max() <= 1 + 1e-4:
+        raise UserError("Images must lie in [0, 1]. Give normalisation as `mean` and `std`.")
+    return (images.clamp(0, 1) * 255).round() / 255, labels
+
+
+def _local(origin: origins.Origin) -> Path:
+    graph = Graph(DOWNLOADS, DOWNLOADS)
+    path = fetched(graph, origin)
+    if not path.exists():
+        if path not in graph.nodes:
+            raise UserError(f"{path} does not exist.")
+        run_job(graph.nodes[path].job, path, Compute())
+    return path

@@ -1,0 +1,79 @@
+"""The `riskgen` command."""
+
+import argparse
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from riskgen.errors import UserError
+from riskgen.study.load import load_study, read_study_file
+
+RUN_USAGE = "riskgen run [STUDY.yaml] [snakemake options]"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="riskgen", description="Find the images that a classifier gets wrong."
+    )
+    parser.add_argument("--version", action="version", version=version("riskgen"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser(
+        "run",
+        usage=RUN_USAGE,
+        allow_abbrev=False,
+        help="run a study, or with no file the demo",
+        description="Results go to results/<study>/. Other options are passed on to Snakemake.",
+    )
+    init = commands.add_parser("init", help="write a study file for your images and model")
+    init.add_argument("data", help="a folder of images, or a CSV of files and labels")
+    init.add_argument("model", help="such as timm:resnet18 or python:model.py:build")
+    init.add_argument("--weights", help="your checkpoint")
+    init.add_argument("-o", "--output", type=Path, default=Path("study.yaml"))
+    check = commands.add_parser("check", help="say whether a study will work, and what it costs")
+    check.add_argument("study", type=Path)
+
+    arguments, others = parser.parse_known_args()
+    if others and arguments.command != "run":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    try:
+        if arguments.command == "run":
+            run(others)
+        elif arguments.command == "init":
+            from riskgen.scaffold import write_study
+
+            write_study(arguments.data, arguments.model, arguments.weights, arguments.output)
+        else:
+            from riskgen.checkup import check_study
+
+            check_study(load_study(read_study_file(arguments.study)))
+    except UserError as error:
+        sys.exit(f"riskgen: {error}")
+
+
+def run(options: list[str]) -> None:
+    command = [sys.executable, "-m", "snakemake", "--snakefile", str(_snakefile())]
+    if options and (
+        options[0].lower().endswith((".yaml", ".yml", ".json")) or _is_study(options[0])
+    ):
+        study, *options = options
+        read_study_file(Path(study))
+        command += ["--configfile", study]
+    # Last, as it takes no value: a target after it is not mistaken for a second study file.
+    command += [] if _has_cores(options) else ["--cores", "all"]
+    os.execv(sys.executable, [*command, "--rerun-incomplete", *options])
+
+
+def _is_study(argument: str) -> bool:
+    return Path(argument).is_file() and Path(argument).parts[0] != "results"
+
+
+def _has_cores(options: list[str]) -> bool:
+    return any(each.startswith(("-c", "-j", "--cores", "--jobs", "--profile")) for each in options)
+
+
+def _snakefile() -> Path:
+    """A wheel carries the workflow inside the package; a checkout has it beside src/."""
+    package = Path(__file__).parent
+    home = package / "checkout" if (package / "checkout").exists() else package.parents[1]
+    return home / "workflow" / "Snakefile"

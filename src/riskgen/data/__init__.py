@@ -1,0 +1,1 @@
+"""Dataset layouts, the index table and image reading. Imports no torch."""

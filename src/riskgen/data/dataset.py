@@ -1,0 +1,120 @@
+"""An indexed dataset, and reading its images as they are needed."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from pydantic import BaseModel
+
+from riskgen.data.images import decode
+from riskgen.errors import UserError
+
+CACHE_BYTES = 256 * 2**20
+# Below this many pixels, handing an image to a thread costs more than decoding it.
+THREADED_PIXELS = 96 * 96
+
+
+class Category(BaseModel):
+    key: str  # as the dataset spells it: a folder's name, a synset id
+    name: str
+    prompt: str
+
+
+class DatasetCard(BaseModel):
+    classes: list[Category]  # by label
+    labels: list[int]  # those that the study uses
+    size: tuple[int, int] | None  # when all images share one
+    short_side: int  # the median
+    listed: int
+    counts: dict[str, int]  # by split
+    notes: list[str]
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`table` has a row per image: id, digest, file, offset, length, label, domain, split."""
+
+    table: pd.DataFrame
+    card: DatasetCard
+
+    @classmethod
+    def load(cls, folder: Path) -> "Dataset":
+        table = pd.read_parquet(folder / "index.parquet")
+        # Images that came packed in archives were copied, one after another, into one file.
+        table["file"] = table["file"].fillna(str(folder / "images.bin"))
+        return cls(table, cls.read_card(folder))
+
+    @staticmethod
+    def read_card(folder: Path) -> DatasetCard:
+        return DatasetCard.model_validate_json((folder / "card.json").read_bytes())
+
+    def rows(self, *splits: str, limit: int | None = None) -> pd.DataFrame:
+        """Images in a seeded order in which every prefix is stratified by class."""
+        chosen = self.table[self.table["split"].isin(splits)]
+        return chosen.iloc[:limit].reset_index(drop=True)
+
+    def validation(self, fraction: float = 1.0) -> pd.DataFrame:
+        """The images for the Gaussians and the error predictor: a share of each class."""
+        # A folder too small to divide has only test images, and then nothing is retrained.
+        rows = self.rows("val" if "val" in self.card.counts else "test")
+        by_class = rows.groupby("label")["label"]
+        quota = np.maximum(2, np.ceil(by_class.transform("size") * fraction))
+        return rows[by_class.cumcount() < quota].reset_index(drop=True)
+
+
+def read_bytes(file: str, offset: int = 0, length: int = -1) -> bytes:
+    try:
+        with Path(file).open("rb") as stream:
+            stream.seek(offset)
+            return stream.read(length)
+    except OSError as error:
+        raise UserError(f"{file} cannot be read: {error.strerror}.") from None
+
+
+class Images:
+    """The pictures of some table rows as uint8 arrays (N, H, W, 3)."""
+
+    def __init__(
+        self,
+        rows: pd.DataFrame,
+        view: Callable[[Image.Image], np.ndarray] = np.asarray,
+        cache: bool = False,
+    ) -> None:
+        places = rows.reindex(columns=["file", "offset", "length"])
+        places = places.fillna({"offset": 0, "length": -1}).astype({"offset": int, "length": int})
+        self._places = list(places.itertuples(index=False, name=None))
+        self._view = view
+        self._cache: dict[int, np.ndarray] = {}
+        self._room = CACHE_BYTES if cache else 0
+        self._threaded = False
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, positions: Sequence[int]) -> np.ndarray:
+        if not self._threaded:
+            return np.stack([self._read(position) for position in positions])
+        with ThreadPoolExecutor(4) as pool:
+            return np.stack(list(pool.map(self._read, positions)))
+
+    def batches(self, size: int) -> Iterator[np.ndarray]:
+        for start in range(0, len(self), size):
+            yield self[range(start, min(start + size, len(self)))]
+
+    def _read(self, position: int) -> np.ndarray:
+        if position in self._cache:
+            return self._cache[position]
+        place = self._places[position]
+        image = decode(read_bytes(*place), place[0])
+        self._threaded = math.prod(image.size) > THREADED_PIXELS
+        pixels = self._view(image)
+        if pixels.nbytes <= self._room:
+            self._room -= pixels.nbytes
+            self._cache[position] = pixels.copy()
+        return pixels

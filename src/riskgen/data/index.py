@@ -1,0 +1,115 @@
+"""From any layout to one table, with every image decoded once and identified by its pixels."""
+
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import BinaryIO
+
+import pandas as pd
+
+from riskgen.data.dataset import Category, DatasetCard, read_bytes
+from riskgen.data.images import decode
+from riskgen.data.layouts import list_dataset
+from riskgen.data.listing import Entry
+from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE, divide
+from riskgen.errors import UserError, some
+from riskgen.study.config import DatasetSpec
+from riskgen.study.jobs import Index
+
+MAX_IMAGES = 20_000_000
+CHUNK = 256
+COLUMNS = [
+    *("id", "label", "split", "domain", "digest", "height", "width"),
+    *("file", "offset", "length"),
+]
+
+
+def build_index(job: Index, folder: Path, threads: int) -> None:
+    path, spec = job.source, job.spec
+    listing = list_dataset(path, spec)
+    labels = listing.labels(spec.categories)
+    prompts = {listing.find(name): prompt for name, prompt in spec.prompts.items()}
+    folder.mkdir(parents=True)
+    label_of = {listing.keys[label]: label for label in labels}
+    listed: Counter[tuple[str, ...]] = Counter()
+    quota = max(MIN_PER_CLASS_TO_DIVIDE, job.sample // len(labels)) if job.sample else MAX_IMAGES
+    with (folder / "images.bin").open("wb") as pack:
+        entries = _chosen(listing.entries(), label_of, spec, quota, listed)
+        parts = list(_inspected(entries, label_of, pack, threads))
+    table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=COLUMNS)
+    if empty := sorted(set(labels) - set(table["label"])):
+        raise UserError(
+            f"{path}: no images of class {some(repr(listing.keys[label]) for label in empty)}. "
+            "Add some, remove the class, or list the other classes under `categories`."
+        )
+
+    notes: list[str] = []
+    table = divide(table, spec, job.needs, None if listing.fixed_splits else job.seed, notes)
+    sizes = table[["height", "width"]]
+    identity = pd.util.hash_pandas_object(table[["digest", "label", "split"]], index=False)
+    card = DatasetCard(
+        classes=[
+            Category(key=key, name=listing.name(key), prompt=prompts.get(key, listing.name(key)))
+            for key in listing.keys
+        ],
+        labels=labels,
+        size=tuple(sizes.iloc[0]) if len(sizes.drop_duplicates()) == 1 else None,
+        short_side=int(sizes.min(axis=1).median()),
+        listed=listed.total(),
+        counts=table["split"].value_counts().to_dict(),
+        notes=notes,
+        sha256=hashlib.sha256(identity.to_numpy().tobytes()).hexdigest(),
+    )
+    table.to_parquet(folder / "index.parquet")
+    (folder / "card.json").write_text(card.model_dump_json(indent=1), encoding="utf-8")
+
+
+def _chosen(
+    entries: Iterable[Entry],
+    keys: Container[str],
+    spec: DatasetSpec,
+    quota: int,
+    listed: Counter[tuple[str, ...]],
+) -> Iterator[Entry]:
+    """The first `quota` of each class in each split and domain. `listed` counts them all."""
+    for number, entry in enumerate(entries):
+        if number == MAX_IMAGES:
+            raise UserError(f"{spec.path} has over {MAX_IMAGES:,} images, which is the limit.")
+        excluded = any(entry.id == each or fnmatchcase(entry.id, each) for each in spec.exclude)
+        if entry.key in keys and not excluded:
+            listed[group := (entry.key, entry.split, entry.domain)] += 1
+            if listed[group] <= quota:
+                yield entry
+
+
+def _inspected(
+    entries: Iterator[Entry], label_of: dict[str, int], pack: BinaryIO, threads: int
+) -> Iterator[pd.DataFrame]:
+    with ThreadPoolExecutor(threads) as pool:
+        while chunk := list(itertools.islice(entries, CHUNK)):
+            rows = []
+            facts = (pool.map if threads > 1 else map)(_inspect, chunk)
+            for entry, fact in zip(chunk, facts, strict=True):
+                if isinstance(entry.content, Path):
+                    place: tuple[str | None, int, int] = (str(entry.content), 0, -1)
+                else:
+                    place = (None, pack.tell(), pack.write(entry.content))
+                label = label_of[entry.key]
+                rows.append((entry.id, label, entry.split, entry.domain, *fact, *place))
+            yield pd.DataFrame(rows, columns=COLUMNS).astype({"file": "str"})
+
+
+def _inspect(entry: Entry) -> tuple[str, int, int]:
+    try:
+        if isinstance(entry.content, Path):
+            image = decode(read_bytes(str(entry.content)), str(entry.content))
+        else:
+            image = decode(entry.content, entry.id)
+    except UserError as error:
+        raise UserError(f"{error} Replace it, or list '{entry.id}' under `exclude`.") from None
+    digest = hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()
+    return digest[:16], image.height, image.width

@@ -1,0 +1,82 @@
+"""A folder per class, below optional levels for splits and domains (PACS is domain/class)."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from riskgen.data.listing import (
+    SPLIT_NAMES,
+    Entry,
+    Listing,
+    composed,
+    folded,
+    images_below,
+    is_image,
+    subfolders,
+)
+from riskgen.errors import UserError, some
+from riskgen.study.config import DatasetSpec
+
+ClassFolder = tuple[Path, str, str]  # folder, split, domain
+
+
+def class_folders(root: Path, spec: DatasetSpec) -> Listing | None:
+    if not root.is_dir() or not subfolders(root):
+        return None
+    found = list(_descend(root, "", ""))
+    # train/Cat and test/cat are one class.
+    spellings: dict[str, str] = {}
+    for folder, _, _ in found:
+        spellings.setdefault(folded(folder.name), composed(folder.name))
+    clashes = Counter((folder.parent, folded(folder.name)) for folder, _, _ in found)
+    for (parent, name), count in clashes.items():
+        if count > 1:
+            raise UserError(f"{parent} has {count} folders for '{name}'. Merge or rename them.")
+
+    def entries() -> Iterator[Entry]:
+        for folder, split, domain in found:
+            key = spellings[folded(folder.name)]
+            for file in images_below(folder):
+                yield Entry(composed(file.relative_to(root).as_posix()), key, file, split, domain)
+
+    # Plain sorting, as torchvision's ImageFolder numbers the classes that users trained on.
+    return Listing(sorted(spellings.values()), entries, [folder for folder, _, _ in found])
+
+
+def _descend(folder: Path, split: str, domain: str) -> Iterator[ClassFolder]:
+    children = subfolders(folder)
+    splits = [child for child in children if child.name.lower() in SPLIT_NAMES]
+    # A lone `train` among many folders is the vehicle.
+    if not split and splits and (len(splits) > 1 or len(splits) == len(children)):
+        if strays := [each for each in children if each not in splits and _has_images(each)]:
+            raise UserError(f"{some(strays)}: images beside the splits. Move them into one.")
+        for child in splits:
+            yield from _descend(child, SPLIT_NAMES[child.name.lower()], domain)
+        return
+    filled = [child for child in children if _has_images(child)]
+    if len(filled) == 1 and subfolders(filled[0]) and not _holds_images(filled[0]):
+        # A wrapper such as PACS/kfold.
+        yield from _descend(filled[0], split, domain)
+    elif not domain and _are_domains(filled):
+        for child in filled:
+            yield from _descend(child, split, composed(child.name))
+    elif not children and _holds_images(folder):
+        raise UserError(f"{folder} has images but no class folders, so they have no labels.")
+    else:
+        yield from ((child, split, domain) for child in children)
+
+
+def _are_domains(folders: list[Path]) -> bool:
+    """Domains repeat the same class folders; a class's own subfolders are just albums."""
+    if len(folders) < 2 or any(map(_holds_images, folders)):
+        return False
+    inner = [{folded(child.name) for child in subfolders(folder)} for folder in folders]
+    return 2 * len(set.intersection(*inner)) >= max(map(len, inner))
+
+
+def _holds_images(folder: Path) -> bool:
+    return any(is_image(child.name) for child in folder.iterdir())
+
+
+def _has_images(folder: Path) -> bool:
+    return next(images_below(folder), None) is not None

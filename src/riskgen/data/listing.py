@@ -1,0 +1,102 @@
+"""What a dataset layout reports, and helpers that the layouts share."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from riskgen.errors import UserError, suggest
+
+# The last two cannot be decoded, but leaving a phone's photos out in silence would be worse.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".jp2"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
+)
+LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+class Entry(NamedTuple):
+    id: str
+    key: str  # of its class
+    content: Path | bytes  # an image file, or an encoded image out of an archive
+    split: str = ""
+    domain: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The classes are known at once, because planning needs them. Images are listed on demand."""
+
+    keys: list[str]  # by label
+    entries: Callable[[], Iterable[Entry]]
+    watched: list[Path]  # a change below these makes the index stale
+    names: dict[str, str] = field(default_factory=dict)  # where a key is no name
+    present: list[str] | None = None  # where the data has only some of the classes
+    fixed_splits: bool = False
+
+    def name(self, key: str) -> str:
+        return self.names.get(key, key.replace("_", " "))
+
+    def labels(self, categories: list[str] | None) -> list[int]:
+        present = set(self.present or self.keys)
+        chosen = {self.find(name) for name in categories or []} or present
+        if absent := chosen - present:
+            raise UserError(f"Category '{absent.pop()}' has no images.")
+        return [label for label, key in enumerate(self.keys) if key in chosen]
+
+    def find(self, name: str) -> str:
+        """The key of the class that a user means."""
+        if name in self.keys:
+            return name
+        keys = [key for key in self.keys if folded(name) in (folded(key), folded(self.name(key)))]
+        if len(keys) > 1:
+            raise UserError(f"'{name}' could be {' or '.join(keys)}. Name one of those.")
+        if not keys:
+            raise UserError(
+                f"There is no class '{name}'. {suggest(name, map(self.name, self.keys))}"
+            )
+        return keys[0]
+
+
+def composed(name: str) -> str:
+    """macOS stores an accent apart from its letter; other systems store them as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    return " ".join(composed(name).replace("_", " ").casefold().split())
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.casefold() in LITTER
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES) and not is_litter(name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as found:
+        names = [each.name for each in found if each.is_dir() and not is_litter(each.name)]
+    return [folder / name for name in sorted(names, key=composed)]
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not is_litter(name))
+        yield from (Path(parent, name) for name in sorted(names) if not is_litter(name))
+
+
+def images_below(folder: Path) -> Iterator[Path]:
+    return (file for file in files_below(folder) if is_image(file.name))
+
+
+def first_existing(root: Path, *names: str) -> Path | None:
+    return next((root / name for name in names if (root / name).exists()), None)

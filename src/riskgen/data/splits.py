@@ -1,0 +1,109 @@
+"""Seeded, stratified splits, made only as far as a study needs them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from riskgen.errors import UserError, some, suggest
+from riskgen.runtime.seeds import derive_seed
+from riskgen.study.config import DatasetSpec
+from riskgen.study.jobs import Needs
+
+# With fewer images in the median class, halving the folder would leave neither half useful.
+MIN_PER_CLASS_TO_DIVIDE = 10
+# Of two copies of an image, the one that measures is kept.
+KEEP_FIRST = ["test", "unseen", "val", "train", ""]
+
+
+def divide(
+    table: pd.DataFrame, spec: DatasetSpec, needs: Needs, seed: int | None, notes: list[str]
+) -> pd.DataFrame:
+    """Give each image a split and order the table. With no seed, the given splits are final."""
+    table = _without_copies(_mark_unseen(table, spec), spec, notes)
+    # Ordered by pixels, so that file names and the order of a CSV's rows have no effect.
+    table["luck"] = [derive_seed(seed, digest) for digest in table["digest"]]
+    table = table.sort_values("luck", ignore_index=True)
+    if seed is not None:
+        _complete(table, spec.holdout, needs, notes)
+    table["rank"] = _position_in_class(table)
+    table = table.sort_values(["rank", "luck"], ignore_index=True)
+    for split, most in spec.limit.items():
+        table.loc[table.index[table["split"] == split][most:], "split"] = f"spare {split}"
+    return table.drop(columns=["luck", "rank"])
+
+
+def _mark_unseen(table: pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:
+    domains = [domain for domain in table["domain"].unique() if domain]
+    for name in spec.train_domains or []:
+        if name not in domains:
+            raise UserError(f"{spec.path} has no domain '{name}'. {suggest(name, domains)}")
+    if spec.train_domains:
+        table.loc[~table["domain"].isin(spec.train_domains), "split"] = "unseen"
+    return table
+
+
+def _without_copies(table: pd.DataFrame, spec: DatasetSpec, notes: list[str]) -> pd.DataFrame:
+    copies = table[table.duplicated("digest", keep=False)]
+    if copies.empty:
+        return table
+    for column, trouble in [("split", "on both sides of a split"), ("label", "in two classes")]:
+        torn = copies[copies.groupby("digest")[column].transform("nunique") > 1]
+        if len(torn) and spec.duplicates == "stop":
+            ids = torn["id"][torn["digest"] == torn["digest"].iloc[0]]
+            raise UserError(
+                f"{spec.path}: the same picture is {trouble}: {some(ids)} "
+                f"({torn['digest'].nunique()} such pictures). Remove the copies, "
+                "or set `duplicates: drop` to leave them out."
+            )
+        if column == "label":
+            table = table.drop(torn.index)
+    order = table["split"].map(KEEP_FIRST.index)
+    kept = table.assign(order=order).sort_values(["order", "id"]).drop_duplicates("digest")
+    dropped = copies["id"][~copies.index.isin(kept.index)]
+    notes.append(f"{len(dropped)} repeated images were left out: {some(dropped)}.")
+    return kept.drop(columns="order")
+
+
+def _complete(
+    table: pd.DataFrame, holdout: Mapping[str, float], needs: Needs, notes: list[str]
+) -> None:
+    given = set(table["split"]) - {"unseen"}
+    if len(given) == 1:
+        seen = table["split"] != "unseen"
+        table.loc[seen, "split"] = "pool"
+        enough = table[seen].groupby("label").size().median() >= MIN_PER_CLASS_TO_DIVIDE
+        if needs.training:
+            shares = {"test": 0.2, "val": 0.2} | dict(holdout)
+            _move(table, "pool", shares, rest="train")
+        elif needs.fitting and enough:
+            _move(table, "pool", {"val": holdout.get("val", 0.5)}, rest="test")
+        else:
+            _move(table, "pool", {}, rest="test")
+        counts = table.loc[seen, "split"].value_counts().to_dict()
+        notes.append(f"Divided by class: {some(f'{n} {split}' for split, n in counts.items())}.")
+    elif "train" not in given and needs.training:
+        _move(table, "val", {"val": 0.25}, rest="train")
+        notes.append("There is no training split, so three quarters of val serve as one.")
+    elif "test" not in given:
+        _move(table, "val", {"test": 0.5 if needs.validation else 1.0}, rest="val")
+        notes.append("There is no test split, so test images were taken from val.")
+    elif "val" not in given and needs.validation:
+        # A ready-made model has seen the training images and makes too few errors on them.
+        source, share = ("test", 0.5) if needs.unseen_validation else ("train", 0.1)
+        _move(table, source, {"val": holdout.get("val", share)}, rest=source)
+        notes.append(f"There is no validation split, so its images were taken from {source}.")
+
+
+def _move(table: pd.DataFrame, source: str, shares: Mapping[str, float], rest: str) -> None:
+    if sum(shares.values()) > 1:
+        raise UserError("The `holdout` shares add up to more than 1.")
+    position = _position_in_class(table)[table["split"] == source]
+    bins = np.searchsorted(np.cumsum(list(shares.values())), position)
+    table.loc[position.index, "split"] = np.array([*shares, rest])[bins]
+
+
+def _position_in_class(table: pd.DataFrame) -> "pd.Series[float]":
+    """Between 0 and 1, evenly spaced within each split, domain and class."""
+    groups = table.groupby(["split", "domain", "label"])["label"]
+    return (groups.cumcount() + 0.5) / groups.transform("size")

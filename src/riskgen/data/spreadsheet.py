@@ -1,0 +1,27 @@
+"""CSV files as spreadsheets save them."""
+
+import csv
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+from riskgen.data.listing import composed
+from riskgen.errors import UserError
+
+Row = tuple[int, list[str]]  # line number, cells
+
+
+def read_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
+    """The non-empty rows, split at the separator that yields the most records."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        tables = [_split(text, separator) for separator in ",;\t|"]
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise UserError(f"{path} cannot be read ({error}). Save it as CSV UTF-8.") from None
+    return max(tables, key=lambda rows: sum(is_record(cells) for _, cells in rows))
+
+
+def _split(text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows = ((reader.line_num, [composed(cell).strip() for cell in cells]) for cells in reader)
+    return [(line, cells) for line, cells in rows if any(cells)]

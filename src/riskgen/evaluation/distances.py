@@ -1,0 +1,52 @@
+"""Distances between two sets of features."""
+
+import numpy as np
+
+KERNEL_BLOCK = 2048
+
+
+def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """clean-fid's value without its matrix square root, which fails on few images or SciPy 1.18.
+
+    If each covariance is R'R, the trace of that root is the sum of the singular values of R1 R2'.
+    """
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    a, b = (np.linalg.qr((x - x.mean(0)) / np.sqrt(len(x) - 1), mode="r") for x in (first, second))
+    gap = np.square(first.mean(0) - second.mean(0)).sum()
+    overlap = np.linalg.svd(a @ b.T, compute_uv=False).sum()
+    return max(0.0, float(gap + np.square(a).sum() + np.square(b).sum() - 2 * overlap))
+
+
+def kernel_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """KID's unbiased estimate, from blocks in a fixed order rather than from random subsets."""
+    blocks = max(1, min(len(first), len(second)) // KERNEL_BLOCK)
+    pairs = zip(
+        *([x[i::blocks][: 4 * KERNEL_BLOCK] for i in range(blocks)] for x in (first, second)),
+        strict=True,
+    )
+    return float(
+        np.mean([_squared_mmd(a.astype(np.float64), b.astype(np.float64)) for a, b in pairs])
+    )
+
+
+def _squared_mmd(first: np.ndarray, second: np.ndarray) -> float:
+    def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return (a @ b.T / a.shape[1] + 1) ** 3
+
+    def within(x: np.ndarray) -> float:
+        values = kernel(x, x)
+        return float(values.sum() - values.trace()) / (len(x) * (len(x) - 1))
+
+    return within(first) + within(second) - 2 * float(kernel(first, second).mean())
+
+
+def real_floor(
+    real: np.ndarray, sizes: tuple[int, int], seed: int
+) -> tuple[float, tuple[int, int]] | None:
+    """The Fréchet distance between two disjoint real samples, as near these sizes as there are."""
+    shrink = min(1.0, len(real) / sum(sizes))
+    first, second = (int(size * shrink) for size in sizes)
+    if min(first, second) < 2:
+        return None
+    shuffled = np.random.default_rng(seed).permutation(real)
+    return frechet_distance(shuffled[:first], shuffled[first : first + second]), (first, second)

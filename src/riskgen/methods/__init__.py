@@ -1,0 +1,1 @@
+"""Methods that propose images: tensors in, tensors out, no files."""

@@ -1,0 +1,85 @@
+"""AutoAttack (Croce and Hein 2020) and Square (Andriushchenko et al. 2020), from pyautoattack.
+
+The library draws from one generator per batch, so these two depend on how images are batched.
+"""
+
+import itertools
+from collections.abc import Callable
+
+import torch
+from pyautoattack import AutoAttack as Ensemble
+from pyautoattack.square import SquareAttack
+from torch import Tensor
+
+from riskgen.methods.gradients import project
+from riskgen.methods.interface import Batch, Models
+from riskgen.methods.purifier import purified
+from riskgen.runtime.noise import Noise
+from riskgen.runtime.seeds import derive_seed
+from riskgen.study.methods import AutoAttack, Square
+
+TARGET_CLASSES = 9
+# The DLR loss reads the third largest logit, and its targeted form the fourth.
+DLR_CLASSES = 4
+
+
+def square(batch: Batch, models: Models, settings: Square) -> Tensor:
+    attack = SquareAttack(
+        _defended(batch, models, "identity"),
+        n_queries=settings.queries,
+        eps=settings.eps,
+        seed=_seed(batch),
+        resc_schedule=False,
+        device=batch.inputs.device,
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(_seed(batch))
+        found = attack.perturb(batch.inputs.contiguous(), batch.labels)
+    return project(found, batch.inputs, settings.eps)
+
+
+def autoattack(batch: Batch, models: Models, settings: AutoAttack) -> Tensor:
+    """The `standard` ensemble; behind a purifier, the `rand` one."""
+    ensemble = Ensemble(
+        _defended(batch, models, settings.gradient),
+        eps=settings.eps,
+        seed=_seed(batch),
+        device=batch.inputs.device,
+        version="rand" if models.purifier else "standard",
+    )
+    classes = models.classifier(batch.inputs[:1]).shape[1]
+    ensemble.apgd.eot_iter = settings.copies if models.purifier else 1
+    ensemble.square.n_queries = settings.queries
+    for attack in (ensemble.apgd, ensemble.apgd_targeted, ensemble.fab):
+        attack.n_iter = settings.steps
+        attack.n_target_classes = min(TARGET_CLASSES, classes - 1)
+    if classes < DLR_CLASSES:
+        ensemble.attacks_to_run = [
+            name for name in ensemble.attacks_to_run if name not in ("apgd-t", "apgd-dlr")
+        ]
+    with torch.random.fork_rng(), torch.enable_grad():
+        found, _ = ensemble.run_standard_evaluation(
+            batch.inputs.contiguous(), batch.labels, batch_size=len(batch)
+        )
+    return project(found.detach(), batch.inputs, settings.eps)
+
+
+def _seed(batch: Batch) -> int:
+    return derive_seed(batch.noise.seeds) % 2**32
+
+
+def _defended(batch: Batch, models: Models, gradient: str) -> Callable[[Tensor], Tensor]:
+    calls = itertools.count(_seed(batch))
+
+    def logits(images: Tensor) -> Tensor:
+        if models.purifier:
+            noise = Noise.of(next(calls), range(len(images)), images.device)
+            exact = gradient == "full"
+            images = (
+                models.purifier(images, noise)
+                if exact
+                else purified(models.purifier, images, noise)
+            )
+        return models.classifier(images).contiguous()
+
+    return logits

@@ -1,0 +1,57 @@
+"""What later jobs need to know about a classifier or backbone. Imports no torch."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from riskgen.data.images import View
+from riskgen.runtime.files import write_text
+
+
+class Card(BaseModel):
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / "card.json").read_bytes())
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / "card.json", self.model_dump_json(indent=1))
+
+
+class Conventions(BaseModel):
+    """How a network wants its images, and what its outputs mean."""
+
+    view: View
+    mean: list[float] = [0.0, 0.0, 0.0]
+    std: list[float] = [1.0, 1.0, 1.0]
+    probabilities: bool = False
+    # For each label, the network's output (-1: it has none). Its other outputs follow.
+    columns: list[int] | None = None
+    cam_layer: str | None = None
+    # Off for users' own code, where a call to `view` would fail on such memory.
+    channels_last: bool = False
+
+
+class Network(BaseModel):
+    model: str
+    origin: Path | None = None  # the hub's files
+    weights: Path | None = None
+    variant: str | None = None  # torchvision's name for the weights
+    channels: int = 3
+
+
+class ClassifierCard(Card):
+    name: str
+    network: Network
+    conventions: Conventions
+    class_names: list[str]  # by column
+    trained_here: bool
+    # False for a judge that had no images to be fitted on: it gives features but no verdicts.
+    fitted: bool = True
+    sha256: str
+
+
+class BackboneCard(Card):
+    kind: Literal["unclip", "ddpm"]
+    folder: Path
+    sha256: str

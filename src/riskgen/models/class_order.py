@@ -1,0 +1,78 @@
+"""Which of a network's outputs stands for which of a dataset's classes."""
+
+from collections import defaultdict
+
+from riskgen.data.dataset import DatasetCard
+from riskgen.data.listing import folded
+from riskgen.data.synsets import imagenet_lemmas
+from riskgen.errors import UserError, some, suggest
+
+NO_OUTPUT = -1
+
+
+def match_classes(
+    data: DatasetCard, outputs: int, given: list[str] | None, declared: list[str] | None
+) -> tuple[list[int], list[str]]:
+    """The output behind each column, and each column's name. Labels come first, in order."""
+    if given and len(given) != outputs:
+        raise UserError(f"`classes` lists {len(given)} names, but the model has {outputs} outputs.")
+    aliases = [[name] for name in given or declared or []]
+    if given:
+        found = _by_name(data, aliases)
+    elif (named := _by_name_if_possible(data, aliases)) is not None:
+        found = named
+    elif outputs == len(data.classes):
+        found = {label: label for label in range(outputs)}
+    elif outputs == len(data.labels):
+        found = {label: output for output, label in enumerate(data.labels)}
+    elif outputs == 1000 and not aliases:
+        aliases = [[*lemmas, synset] for synset, lemmas in imagenet_lemmas().items()]
+        found = _by_name(data, aliases)
+    elif all(c.key.isdecimal() and int(c.key) < outputs for c in data.classes):
+        found = {label: int(category.key) for label, category in enumerate(data.classes)}
+    elif aliases:
+        found = _by_name(data, aliases)
+    else:
+        raise UserError(
+            f"The model has {outputs} outputs, but the data has {len(data.labels)} classes. "
+            "List the model's classes in order under `classes`."
+        )
+    others = sorted(set(range(outputs)) - set(found.values()))
+    columns = [found.get(label, NO_OUTPUT) for label in range(len(data.classes))] + others
+    names = [aliases[output][0] if aliases else f"output {output}" for output in others]
+    return columns, [category.name for category in data.classes] + names
+
+
+def _by_name_if_possible(data: DatasetCard, aliases: list[list[str]]) -> dict[int, int] | None:
+    if len(data.classes) == len(aliases) == 1000:
+        return None  # ImageNet's names repeat, and its order is the same everywhere
+    try:
+        return _by_name(data, aliases)
+    except UserError:
+        return None
+
+
+def _by_name(data: DatasetCard, aliases: list[list[str]]) -> dict[int, int]:
+    outputs_of = defaultdict(set)
+    for output, names in enumerate(aliases):
+        for name in names:
+            for spelling in (name, *name.split(", ")):
+                outputs_of[folded(spelling)].add(output)
+    found = {}
+    for label, category in enumerate(data.classes):
+        outputs = outputs_of.get(folded(category.key)) or outputs_of.get(folded(category.name), ())
+        if len(outputs) == 1:
+            found[label] = next(iter(outputs))
+        elif label in data.labels and outputs:
+            raise UserError(
+                f"Class '{category.key}' could be the model's output {some(sorted(outputs))}. "
+                "Name its folder by synset id, or list the model's `classes`."
+            )
+        elif label in data.labels:
+            raise UserError(
+                f"The model has no class '{category.key}'. {suggest(category.name, outputs_of)} "
+                "List its `classes`, or add `train: finetune` to teach it yours."
+            )
+    if len(set(found.values())) < len(found):
+        raise UserError("Two of the data's classes name the same output of the model.")
+    return found

@@ -1,0 +1,118 @@
+"""Any network as a function from RGB images in [0, 1] to logits in the dataset's class order."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from riskgen.data.dataset import Images
+from riskgen.data.images import View
+from riskgen.errors import UserError
+from riskgen.models.cards import ClassifierCard, Conventions
+from riskgen.models.networks import Probe, build, head_name
+from riskgen.runtime.devices import Hardware, in_batches
+from riskgen.runtime.tensors import to_tensor
+
+LUMA = (0.299, 0.587, 0.114)
+# The logit of a class that the network has no output for. Finite, so that losses stay finite.
+NEVER = -1e4
+
+
+def framed(images: Tensor, view: View) -> Tensor:
+    """`view`, differentiably. Images of the model's own size are taken as already framed."""
+    if images.shape[2:] == view.size:
+        return images
+    height, width, top, left = view.frame(*images.shape[2:])
+    scaled = F.interpolate(images, (height, width), mode=view.interpolation, antialias=True)
+    return scaled[:, :, top : top + view.size[0], left : left + view.size[1]]
+
+
+class Classifier(nn.Module):
+    mean: Tensor
+    std: Tensor
+    luma: Tensor
+    columns: Tensor | None
+
+    def __init__(self, network: nn.Module, conventions: Conventions) -> None:
+        super().__init__()
+        self.network, self.conventions, self.view = network, conventions, conventions.view
+        for name, values in [("mean", conventions.mean), ("std", conventions.std), ("luma", LUMA)]:
+            self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1), persistent=False)
+        columns = torch.tensor(conventions.columns) if conventions.columns else None
+        self.register_buffer("columns", columns, persistent=False)
+        self.eval()
+
+    @classmethod
+    def load(cls, folder: Path, hardware: Hardware) -> "Classifier":
+        card = ClassifierCard.read(folder)
+        return cls(build(card.network)[0], card.conventions).on(hardware).requires_grad_(False)
+
+    def on(self, hardware: Hardware) -> "Classifier":
+        if isinstance(self.network, Probe):
+            hardware.frozen(self.network.trunk)
+        return self.to(hardware.device)
+
+    def raw(self, images: Tensor) -> Tensor:
+        """The network's own outputs."""
+        images = framed(images, self.view)
+        if self.mean.shape[1] == 1:
+            images = (images * self.luma).sum(1, keepdim=True)
+        layout = torch.channels_last if self.conventions.channels_last else torch.contiguous_format
+        outputs = self.network(((images - self.mean) / self.std).contiguous(memory_format=layout))
+        if not isinstance(outputs, Tensor):
+            outputs = outputs["logits"] if isinstance(outputs, dict) else outputs[0]
+        return outputs.float().reshape(len(images), -1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self.raw(images)
+        if self.conventions.probabilities:
+            both = torch.cat([1 - logits, logits], 1) if logits.shape[1] == 1 else logits
+            logits = (both + torch.finfo(both.dtype).tiny).log()
+        elif logits.shape[1] == 1:
+            logits = F.pad(logits, (1, 0))
+        return (
+            logits if self.columns is None else F.pad(logits, (0, 1), value=NEVER)[:, self.columns]
+        )
+
+    def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Features are what enters the last layer."""
+        if (head := head_name(self.network)) is None:
+            raise UserError("This model has no last layer to take features from.")
+        seen: list[Tensor] = []
+        layer = self.network.get_submodule(head)
+        with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            logits = self(images)
+        return logits, seen[-1].float().flatten(1)
+
+
+@torch.no_grad()
+def over_images(
+    function: Callable[[Tensor], Tensor], images: Images, size: tuple[int, int], hardware: Hardware
+) -> np.ndarray:
+    """`function`'s results for all the images, a batch at a time."""
+
+    def work(rows: Sequence[int]) -> np.ndarray:
+        return function(to_tensor(images[rows], hardware.device)).cpu().numpy()
+
+    return np.concatenate(list(in_batches(range(len(images)), 2 * hardware.batch_size(size), work)))
+
+
+def are_probabilities(outputs: Tensor, module: nn.Module) -> bool:
+    """Read as logits, probabilities would give nearly no gradient."""
+    if outputs.min() < 0 or outputs.max() > 1:
+        return False
+    if outputs.shape[1] > 1:
+        return bool((outputs.sum(1) - 1).abs().max() < 1e-3)
+    # One untrained logit can lie in that range by chance; a trained one does not.
+    return bool(outputs.max() - outputs.min() > 0.5) or isinstance(
+        [*module.modules()][-1], nn.Sigmoid
+    )
+
+
+def predicted(logits: Tensor) -> Tensor:
+    if not logits.isfinite().all():
+        raise UserError("A classifier returned NaN or infinite outputs. Check its weights and std.")
+    return logits.argmax(1)

@@ -1,0 +1,82 @@
+"""An unconditional pixel DDPM. Samples are on [-1, 1]; level t counts from 0 (clean) to 1000."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from diffusers import DDPMScheduler, UNet2DModel
+from diffusers.models.attention_processor import Attention
+from torch import Tensor
+
+from riskgen.errors import UserError
+from riskgen.models.pretrained import load_pretrained
+from riskgen.models.schedule import Estimate
+from riskgen.runtime.devices import Hardware
+
+
+def to_signed(images: Tensor) -> Tensor:
+    return images * 2 - 1
+
+
+def to_unit(samples: Tensor) -> Tensor:
+    return (samples + 1) / 2
+
+
+class Ddpm:
+    def __init__(self, folder: Path, hardware: Hardware) -> None:
+        # Google's repositories keep both parts at the top; diffusers saves each in a folder.
+        def part(name: str) -> Path:
+            return folder / name if (folder / name).is_dir() else folder
+
+        self.unet: Any = hardware.frozen(load_pretrained(UNet2DModel, part("unet")))
+        scheduler = DDPMScheduler.from_pretrained(part("scheduler"))
+        self.signal: list[float] = [1.0, *scheduler.alphas_cumprod.tolist()]
+        self._prediction = scheduler.config.prediction_type
+        self._multiple = 2 ** (len(self.unet.config.block_out_channels) - 1)
+
+    def noised(self, clean: Tensor, t: int, noise: Tensor) -> Tensor:
+        return Estimate(clean, noise).at(self.signal[t])
+
+    def estimate(self, sample: Tensor, t: int) -> Estimate:
+        height, width = sample.shape[2:]
+        padding = (0, -width % self._multiple, 0, -height % self._multiple)
+        padded = F.pad(sample, padding, "reflect") if any(padding) else sample
+        padded = padded.to(self.unet.dtype, memory_format=torch.channels_last)
+        level = torch.full((1,), t - 1, device=sample.device)
+        # OpenAI's model has three more channels, for a learned variance that no method uses.
+        output = self.unet(padded, level).sample[:, :3, :height, :width].float()
+        return Estimate.from_output(sample, output, self.signal[t], self._prediction)
+
+    def reverse(self, estimate: Estimate, t: int, noise: Tensor) -> Tensor:
+        return estimate.ancestral(self.signal[t], self.signal[t - 1], noise)
+
+    @contextmanager
+    def attention(self, blocks: str) -> Iterator[list[Tensor]]:
+        """Collect, for each self-attention layer that runs, how much each position is attended to.
+
+        The layers keep their fused kernel, which never forms the weights, so these are recomputed.
+        """
+        maps: list[Tensor] = []
+
+        def record(layer: Attention, inputs: tuple[Tensor, ...]) -> None:
+            grid = inputs[0].detach()
+            tokens = layer.group_norm(grid).flatten(2).transpose(1, 2)
+            query, key = (
+                projection(tokens).unflatten(2, (layer.heads, -1)).transpose(1, 2).float()
+                for projection in (layer.to_q, layer.to_k)
+            )
+            weights = (query @ key.transpose(2, 3) / math.sqrt(key.shape[3])).softmax(3)
+            maps.append(weights.mean((1, 2)).view(len(grid), 1, *grid.shape[2:]))
+
+        within = self.unet.mid_block if blocks == "mid" else self.unet
+        layers = [layer for layer in within.modules() if isinstance(layer, Attention)]
+        if not layers:
+            raise UserError("This DDPM has no attention. Set `attention_channels: none`.")
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_pre_hook(record))
+            yield maps

@@ -1,0 +1,232 @@
+"""Each `model:` form as an nn.Module, with the preprocessing that it declares."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from riskgen.data.images import Interpolation
+from riskgen.errors import UserError, suggest
+from riskgen.models.architectures import ARCHITECTURES
+from riskgen.models.cards import Network
+from riskgen.models.checkpoints import aligned, load_into, read_weights
+
+IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+USUAL_NORMALISATIONS = [(IMAGENET_MEAN, IMAGENET_STD), ([0.5] * 3, [0.5] * 3)]
+
+
+@dataclass(frozen=True)
+class Declared:
+    size: tuple[int, int] | None = None
+    short_side: int | None = None  # with a size and no short side, pictures are squashed
+    interpolation: Interpolation = "bilinear"
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    class_names: list[str] | None = None
+
+
+def build(network: Network) -> tuple[nn.Module, Declared]:
+    form, _, name = network.model.partition(":")
+    module, declared = _FORMS[form](name, network)
+    if network.weights:
+        holder = module.head if isinstance(module, Probe) else module
+        head = head_name(holder)
+        weights = aligned(read_weights(network.weights), holder, head)
+        if f"{head}.weight" in weights and form not in ("python", "export"):
+            resize_head(holder, len(weights[f"{head}.weight"]))
+        load_into(holder, weights, network.weights, network.model)
+    return module, declared
+
+
+def head_name(module: nn.Module) -> str | None:
+    layers = [k for k, layer in module.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    return layers[-1] if layers else None
+
+
+def resize_head(module: nn.Module, outputs: int) -> None:
+    name = head_name(module) or ""
+    head = module.get_submodule(name)
+    if isinstance(head, nn.Linear) and head.out_features != outputs:
+        module.set_submodule(name, nn.Linear(head.in_features, outputs, head.bias is not None))
+    elif isinstance(head, nn.Conv2d) and head.out_channels != outputs:
+        module.set_submodule(name, nn.Conv2d(head.in_channels, outputs, 1))
+
+
+def _builtin(name: str, network: Network) -> tuple[nn.Module, Declared]:
+    if name not in ARCHITECTURES:
+        raise UserError(f"There is no builtin:{name}. {suggest(name, ARCHITECTURES)}")
+    mean, std = [0.5] * 3, [0.5] * 3
+    if name.startswith("cifar-"):
+        mean, std = IMAGENET_MEAN, IMAGENET_STD
+    side = 256 if name.startswith("celeba") else 32 if name.startswith(("cifar", "wrn")) else None
+    size = (side, side) if side else None
+    return ARCHITECTURES[name](), Declared(size, side, mean=mean, std=std)
+
+
+def torchvision_weights(name: str, variant: str | None) -> Any:
+    from torchvision import models
+
+    if name not in (known := models.list_models(models)):
+        raise UserError(f"torchvision has no classifier '{name}'. {suggest(name, known)}")
+    choices = models.get_model_weights(name).__members__
+    if variant and variant not in choices:
+        raise UserError(f"torchvision:{name} has no weights {variant}. {suggest(variant, choices)}")
+    return choices[variant] if variant else next(iter(choices.values()))
+
+
+def _torchvision(name: str, network: Network) -> tuple[nn.Module, Declared]:
+    from torchvision.models import get_model
+
+    weights = torchvision_weights(name, network.variant)
+    preset = weights.transforms()
+    options: dict[str, Any] = {}
+    if name in ("googlenet", "inception_v3"):
+        options = {"aux_logits": False, "init_weights": False, "transform_input": True}
+    if name.startswith("vit_"):
+        options = {"image_size": preset.crop_size[0]}
+    size = (preset.crop_size[0],) * 2
+    declared = Declared(
+        size, preset.resize_size[0], preset.interpolation.value, preset.mean, preset.std
+    )
+    return get_model(name, **options), declared
+
+
+def _timm(name: str, network: Network) -> tuple[nn.Module, Declared]:
+    import timm
+
+    if not timm.is_model(name):
+        raise UserError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
+    options: dict[str, Any] = {"in_chans": network.channels}
+    if network.origin and not network.weights:
+        file = {"file": str(network.origin / "model.safetensors")}
+        options |= {"pretrained": True, "pretrained_cfg_overlay": file}
+    module = timm.create_model(name, **options)
+    config = timm.data.resolve_model_data_config(module)
+    size = tuple(config["input_size"][1:])
+    short_side = None if config["crop_mode"] == "squash" else int(size[0] / config["crop_pct"])
+    mean, std = list(config["mean"]), list(config["std"])
+    return module, Declared(size, short_side, config["interpolation"], mean, std)
+
+
+def _hf(name: str, network: Network) -> tuple[nn.Module, Declared]:
+    from transformers import AutoModelForImageClassification
+
+    module, report = AutoModelForImageClassification.from_pretrained(
+        network.origin, dtype=torch.float32, output_loading_info=True
+    )
+    if report["missing_keys"] and not network.weights:
+        raise UserError(f"hf:{name} has no trained classifier. Fit one with `model: probe:{name}`.")
+    names = [module.config.id2label[i] for i in range(module.config.num_labels)]
+    return module, _from_processor(network, names)
+
+
+def _from_processor(network: Network, class_names: list[str] | None = None) -> Declared:
+    from transformers import AutoImageProcessor
+
+    processor = AutoImageProcessor.from_pretrained(network.origin)
+    short_side = processor.size.shortest_edge
+    size = (processor.size.height or short_side, processor.size.width or short_side)
+    if getattr(processor, "do_center_crop", False):
+        short_side, size = min(size), (processor.crop_size.height, processor.crop_size.width)
+    elif crop_share := getattr(processor, "crop_pct", None):
+        # ConvNext's processor, which ResNets use too, squashes from 384 px up.
+        short_side = int(size[0] / crop_share) if size[0] < 384 else None
+    normalises = processor.do_normalize
+    return Declared(
+        size,
+        short_side,
+        "bicubic" if int(processor.resample) == 3 else "bilinear",
+        list(processor.image_mean) if normalises else [0.0] * 3,
+        list(processor.image_std) if normalises else [1.0] * 3,
+        class_names,
+    )
+
+
+class Probe(nn.Module):
+    """A linear layer on a frozen vision transformer's class token and mean patch."""
+
+    def __init__(self, trunk: nn.Module, width: int) -> None:
+        super().__init__()
+        self.trunk = trunk
+        self.head = nn.Sequential(nn.Linear(2 * width, 10))
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens = self.trunk(images.to(next(self.trunk.parameters()).dtype)).last_hidden_state
+        return self.head(torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).float())
+
+
+def _probe(name: str, network: Network) -> tuple[nn.Module, Declared]:
+    from transformers import AutoModel
+
+    trunk = AutoModel.from_pretrained(network.origin, dtype=torch.float32)
+    declared = _from_processor(network)
+    # No size: the trunk takes any, so it follows the data. The judge must see the whole picture.
+    whole = Declared(None, None, "bicubic", declared.mean, declared.std)
+    return Probe(trunk, trunk.config.hidden_size), whole
+
+
+def load_python(file: Path, attribute: str) -> Any:
+    """Something defined in a user's file, which may import the files beside it."""
+    spec = importlib.util.spec_from_file_location(f"riskgen_user_{file.stem}", file)
+    if spec is None or spec.loader is None:
+        raise UserError(f"{file} is not a Python file.")
+    sys.path.insert(0, str(file.parent.resolve()))
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if not hasattr(module, attribute):
+        raise UserError(f"{file} defines no '{attribute}'. {suggest(attribute, vars(module))}")
+    return getattr(module, attribute)
+
+
+def _python(name: str, network: Network) -> tuple[nn.Module, Declared]:
+    file, _, function = name.rpartition(":")
+    module = load_python(Path(file).expanduser(), function)()
+    if not isinstance(module, nn.Module):
+        raise UserError(f"{function}() in {file} returns {type(module).__name__}, no nn.Module.")
+    return module, Declared()
+
+
+class _Exported(nn.Module):
+    """Runs a program that was exported for one batch size on any."""
+
+    def __init__(self, program: nn.Module, batch_size: int | None) -> None:
+        super().__init__()
+        self.program, self.batch_size = program, batch_size
+
+    def forward(self, images: Tensor) -> Tensor:
+        size = self.batch_size or len(images)
+        padding = images[:1].expand(-len(images) % size, -1, -1, -1)
+        chunks = torch.cat([images, padding]).contiguous().split(size)
+        return torch.cat([self.program(chunk) for chunk in chunks])[: len(images)]
+
+
+def _export(name: str, network: Network) -> tuple[nn.Module, Declared]:
+    program = torch.export.load(Path(name).expanduser())
+    for node in program.graph.nodes:
+        # The flag that says "training" is the sixth argument of one and the third of the other.
+        flag = {"aten.batch_norm.default": 5, "aten.dropout.default": 2}.get(str(node.target))
+        if flag and node.args[flag]:
+            raise UserError(f"{name} was exported in training mode. Call eval(), then export.")
+    inputs = program.graph_signature.user_inputs
+    example = next(node for node in program.graph.nodes if node.name in inputs)
+    batch, _, height, width = (n if isinstance(n, int) else None for n in example.meta["val"].shape)
+    size = (height, width) if height and width else None
+    # Unflattened, the program has its layers again, which Grad-CAM needs.
+    module = _Exported(torch.export.unflatten(program), batch)
+    return module, Declared(size, size and min(size))
+
+
+_FORMS: dict[str, Callable[[str, Network], tuple[nn.Module, Declared]]] = {
+    "builtin": _builtin,
+    "torchvision": _torchvision,
+    "timm": _timm,
+    "hf": _hf,
+    "probe": _probe,
+    "python": _python,
+    "export": _export,
+}

@@ -1,0 +1,17 @@
+"""Loading a diffusers or transformers network from a folder."""
+
+from pathlib import Path
+from typing import Any
+
+from riskgen.errors import UserError
+
+
+def load_pretrained(model: Any, folder: Path) -> Any:
+    """Both libraries fill missing tensors with random values and only warn. We stop."""
+    try:
+        network, report = model.from_pretrained(folder, output_loading_info=True)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UserError(f"{folder} cannot be loaded as {model.__name__}: {error}") from None
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{folder} lacks {len(missing)} tensors, such as {missing[0]}.")
+    return network

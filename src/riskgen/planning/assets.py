@@ -1,0 +1,193 @@
+"""Plans what experiments draw on: datasets, classifiers, judges, backbones and embeddings."""
+
+from pathlib import Path
+
+from riskgen.data.layouts import list_dataset
+from riskgen.errors import UserError
+from riskgen.planning import origins
+from riskgen.planning.graph import Graph, slug
+from riskgen.runtime.seeds import derive_seed
+from riskgen.study import jobs
+from riskgen.study.config import ClassifierSpec, Experiment, Study
+from riskgen.study.load import validated
+
+DEFAULT_JUDGE = "probe:facebook/dinov2-small"
+BUILTIN_JUDGE = "builtin:judge-cnn"
+QUERY_ONLY = ("unguided", "reconstruction", "square", "spsa")
+
+
+def fetched(graph: Graph, origin: origins.Origin) -> Path:
+    if isinstance(origin, Path):
+        return origin
+    return graph.add(
+        "download", slug(origin.name.rpartition("/")[2], key=origin.model_dump()), origin
+    )
+
+
+class Assets:
+    """Each method adds its job to the graph on first use, and returns that job's output."""
+
+    def __init__(self, study: Study, graph: Graph) -> None:
+        self.study, self.graph = study, graph
+        self.datasets: dict[str, Path] = {}
+        self.classifiers: dict[str, Path] = {}
+        self.backbones: dict[str, Path] = {}
+        self.category_counts: dict[str, int | None] = {}
+
+    def dataset(self, name: str) -> Path:
+        if name in self.datasets:
+            return self.datasets[name]
+        spec = self.study.datasets[name]
+        origin = origins.dataset_origin(spec.path)
+        builtin = spec.path.startswith("builtin:")
+        job = jobs.Index(
+            source=fetched(self.graph, origin),
+            spec=spec.model_copy(update={"judge": None}),
+            needs=jobs.Needs() if builtin else self._needs(name),
+            seed=self.study.seed,
+        )
+        output = self.datasets[name] = self.graph.add("index_data", slug(name), job)
+        public = origins.PUBLIC_DATA.get(spec.path.removeprefix("download:"))
+        self.category_counts[name] = len(spec.categories or []) or (public[2] if public else None)
+        if isinstance(origin, Path):
+            try:
+                listing = list_dataset(origin, spec)
+                self.category_counts[name] = len(listing.labels(spec.categories))
+                self.graph.watched[origin] = listing.watched
+            except UserError as problem:
+                self.graph.problems[output] = str(problem)
+        return output
+
+    def _needs(self, dataset: str) -> jobs.Needs:
+        study = self.study
+        experiments = [each for each in study.experiments.values() if each.dataset == dataset]
+        generating = [each for each in experiments if each.kind == "generate"]
+        trained = [spec.dataset for spec in study.classifiers.values() if spec.may_train]
+        trained += [spec.train.dataset for spec in study.diffusion.values() if spec.train]
+        judge = self.judge_spec(dataset)
+        targets = [study.classifiers[name] for each in generating for name in each.targets]
+        patient = any(spec.train and spec.train.patience for spec in study.classifiers.values())
+        return jobs.Needs(
+            training=dataset in trained or any(each.retrain for each in experiments),
+            fitting=bool(generating) or bool(judge and judge[1].may_train),
+            validation=bool(generating) or patient,
+            unseen_validation=any(not spec.may_train for spec in targets),
+        )
+
+    def judge_spec(self, dataset: str) -> tuple[str, ClassifierSpec] | None:
+        spec = self.study.datasets[dataset]
+        if spec.judge in (None, "none"):
+            return None
+        if spec.judge in self.study.classifiers:
+            return spec.judge, self.study.classifiers[spec.judge]
+        default = BUILTIN_JUDGE if spec.path.startswith("builtin:") else DEFAULT_JUDGE
+        given = {"model": default if spec.judge == "auto" else spec.judge, "dataset": dataset}
+        return f"judge of {dataset}", validated(ClassifierSpec, given, f"datasets.{dataset}.judge")
+
+    def judge(self, dataset: str) -> str | None:
+        """The judge's name among the classifiers."""
+        if found := self.judge_spec(dataset):
+            self.classifier(*found)
+        return found[0] if found else None
+
+    def classifier(self, name: str, spec: ClassifierSpec | None = None) -> Path:
+        if name not in self.classifiers:
+            job = self.preparation(name, spec or self.study.classifiers[name])
+            rule = "train_classifier" if job.spec.may_train else "load_classifier"
+            if job.is_judge:
+                self.classifiers[name] = self.graph.add("fit_judge", slug(job.spec.dataset), job)
+            else:
+                self.classifiers[name] = self.graph.add(rule, slug(name), job)
+        return self.classifiers[name]
+
+    def preparation(self, name: str, spec: ClassifierSpec) -> jobs.Prepare:
+        origin = origins.model_origin(spec)
+        own_file = spec.weights and not spec.named_weights
+        return jobs.Prepare(
+            name=name,
+            spec=spec.model_copy(update={"min_accuracy": None}),
+            data=self.dataset(str(spec.dataset)),
+            origin=origin and fetched(self.graph, origin),
+            weights=origins.local(str(spec.weights)) if own_file else None,
+            class_list=origins.local(spec.classes) if isinstance(spec.classes, str) else None,
+            seed=derive_seed(self.study.seed, name),
+            is_judge=name not in self.study.classifiers,
+        )
+
+    def predictions(self, name: str) -> Path:
+        classifier = self.classifier(name)
+        prepared = self.graph.nodes[classifier].job
+        assert isinstance(prepared, jobs.Prepare)
+        spec = self.study.classifiers.get(name)
+        job = jobs.Predict(
+            classifier=classifier,
+            data=prepared.data,
+            min_accuracy=spec.min_accuracy if spec else None,
+            is_judge=prepared.is_judge,
+            needs_gradients=any(
+                row.method not in QUERY_ONLY
+                for experiment in self.study.experiments.values()
+                for row in experiment.methods.values()
+                if name in experiment.targets
+            ),
+            guessed_normalisation=prepared.spec.form in ("python", "export")
+            and prepared.spec.mean is None,
+        )
+        return self.graph.add("predict", slug(name), job)
+
+    def backbone(self, name: str) -> Path:
+        if name in self.backbones:
+            return self.backbones[name]
+        spec = self.study.diffusion[name]
+        if spec.train:
+            data, seed = self.dataset(spec.train.dataset), self.study.seed
+            training = jobs.TrainBackbone(settings=spec.train, data=data, seed=seed)
+            source = self.graph.add("train_backbone", slug(name), training)
+        else:
+            source = fetched(self.graph, origins.backbone_origin(str(spec.path), spec.revision))
+        job = jobs.OpenBackbone(
+            name=name, source=source, kinds=self._uses(name), head_width=spec.head_width
+        )
+        self.backbones[name] = self.graph.add("open_backbone", slug(name), job)
+        return self.backbones[name]
+
+    def _uses(self, backbone: str) -> list[str]:
+        kinds = set()
+        for experiment in self.study.experiments.values():
+            if experiment.defence and experiment.defence.diffusion == backbone:
+                kinds.add("ddpm")
+            for row in experiment.methods.values():
+                if row.info.backbone and row.model_dump()["diffusion"] == backbone:
+                    kinds.add(row.info.backbone)
+        return sorted(kinds)
+
+    def embeddings(self, dataset: str, diffusion: str) -> Path:
+        job = jobs.Embed(backbone=self.backbone(diffusion), data=self.dataset(dataset))
+        return self.graph.add("embed_images", slug(dataset, diffusion), job)
+
+    def text_embeddings(self, dataset: str, diffusion: str) -> Path:
+        tower = origins.text_tower_origin(self.study.diffusion[diffusion])
+        job = jobs.EmbedText(
+            backbone=self.backbone(diffusion),
+            data=self.dataset(dataset),
+            clip_model=tower and tower[0],
+            clip_weights=tower and fetched(self.graph, tower[1]),
+        )
+        return self.graph.add("embed_text", slug(dataset, diffusion), job)
+
+    def extractor(self, experiment: Experiment) -> jobs.Extractor | None:
+        name = experiment.features
+        if name == "inception":
+            folder = fetched(self.graph, origins.inception_origin(self.study.inception))
+            return jobs.Extractor(label="FID", inception=True, folder=folder)
+        source = self.judge(str(experiment.dataset)) if name == "judge" else name
+        if source in (None, "none"):
+            return None
+        folder = self.classifier(str(source))
+        return jobs.Extractor(label=f"FD ({name} features)", inception=False, folder=folder)
+
+    def purifier(self, experiment: Experiment) -> jobs.Purify | None:
+        if not experiment.defence:
+            return None
+        backbone = self.backbone(experiment.defence.diffusion)
+        return jobs.Purify(backbone=backbone, t=experiment.defence.t)

@@ -1,0 +1,242 @@
+"""Plans each experiment's images, their scores, and retraining on them."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from riskgen.errors import UserError
+from riskgen.planning.assets import Assets
+from riskgen.planning.graph import slug
+from riskgen.runtime.seeds import derive_seed
+from riskgen.study import jobs
+from riskgen.study.config import MAX_SAMPLES, Experiment, MethodRow
+from riskgen.study.methods import RiskyDiff, Unguided
+
+IMAGES_PER_SHARD = 250
+MAX_SHARDS = 20_000
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A row of an experiment, for one target."""
+
+    experiment_name: str
+    experiment: Experiment
+    method: str
+    target: str
+
+    @property
+    def row(self) -> MethodRow:
+        return self.experiment.methods[self.method]
+
+    @property
+    def count(self) -> int:
+        return self.experiment.per_category or self.experiment.images or 0
+
+    @property
+    def dataset(self) -> str:
+        return str(self.experiment.dataset)
+
+    @property
+    def image_set(self) -> str:
+        """Equal for rows that need the same images, whatever they are called."""
+        settings = self.row.settings
+        owner = self.target if settings.uses_target else self.dataset
+        defence = self.experiment.defence if self.row.info.sees_purifier else None
+        key = [settings.identity, defence and defence.model_dump()]
+        return slug(self.row.method, owner, key=key)
+
+
+class Experiments:
+    def __init__(self, assets: Assets) -> None:
+        self.assets, self.graph, self.study = assets, assets.graph, assets.study
+        self.wanted = [
+            Wanted(name, experiment, method, target)
+            for name, experiment in self.study.experiments.items()
+            if self.study.only is None or name in self.study.only
+            for target in experiment.targets
+            for method in experiment.methods
+            if method not in self.study.skip
+        ]
+        sharing = defaultdict(list)
+        for each in self.wanted:
+            sharing[each.image_set].append(each)
+        largest = [max(group, key=lambda each: each.count) for group in sharing.values()]
+        self.pilots: dict[str, Path] = {}
+        self.shards = {each.image_set: self._shards(each) for each in largest}
+        self.results = [self._result(each) for each in self.wanted]
+        self.runs = [run for name in self.study.experiments for run in self._retraining(name)]
+
+    def _shards(self, wanted: Wanted) -> list[Path]:
+        assets, experiment, row = self.assets, wanted.experiment, wanted.row
+        settings, data = row.settings, assets.dataset(wanted.dataset)
+        judge = assets.judge(wanted.dataset)
+        template = jobs.Shard(
+            row=MethodRow(method=row.method, **settings.model_dump()),
+            store=str(self.graph.root / "images" / wanted.image_set),
+            data=data,
+            seed=self.study.seed,
+            start=0,
+            stop=None,
+            per_category=experiment.per_category,
+            purifier=assets.purifier(experiment) if row.info.sees_purifier else None,
+        )
+        if row.info.backbone:
+            template.backbone = assets.backbone(row.model_dump()["diffusion"])
+        if settings.uses_target:
+            template.classifier = assets.classifier(wanted.target)
+        # No costly job starts before the targets have shown their clean accuracy.
+        checked = [wanted.target] if settings.uses_target else experiment.targets[:1]
+        template.checked = [assets.predictions(name) for name in checked]
+        if judge:
+            assets.predictions(judge)
+
+        if experiment.per_category:
+            units, per_unit = assets.category_counts[wanted.dataset], experiment.per_category
+            size = experiment.categories_per_shard or max(1, IMAGES_PER_SHARD // per_unit)
+            if isinstance(settings, Unguided):
+                screen = self._screening(wanted, settings)
+            if isinstance(settings, RiskyDiff) and settings.conformity and settings.scale != 0:
+                diffusion = str(settings.diffusion)
+                template.text_embeds = assets.text_embeddings(wanted.dataset, diffusion)
+            if isinstance(settings, RiskyDiff) and settings.scale == "auto":
+                template.pilot = self._pilot(wanted, template, screen)
+            if isinstance(settings, Unguided):
+                template.screened = self._add("screen", wanted.dataset, screen)
+        else:
+            units, per_unit, size = wanted.count, 1, experiment.images_per_shard
+            template.sources = self._sources(wanted.target)
+        if units is None:  # an archive that is yet to be downloaded
+            return [self.graph.add(experiment.kind, wanted.image_set, template)]
+        if units * per_unit > MAX_SAMPLES or units / size > MAX_SHARDS:
+            raise UserError(
+                f"experiments.{wanted.experiment_name}: a method may have at most "
+                f"{MAX_SAMPLES:,} images in {MAX_SHARDS:,} shards."
+            )
+        shards = []
+        for number in range(math.ceil(units / size)):
+            start, stop = number * size, min(units, (number + 1) * size)
+            bounds = {"start": start, "stop": stop, "planned": (stop - start) * per_unit}
+            name = f"{wanted.image_set}-{number}"
+            shards.append(self.graph.add(experiment.kind, name, template.model_copy(update=bounds)))
+        return shards
+
+    def _screening(self, wanted: Wanted, settings: Unguided) -> jobs.Screen:
+        data, seed = self.assets.dataset(wanted.dataset), self.study.seed
+        job = jobs.Screen(
+            data=data,
+            embeddings=self.assets.embeddings(wanted.dataset, str(settings.diffusion)),
+            predictor=None,
+            fraction=settings.validation_fraction,
+            max_draws=1,
+            per_category=wanted.count,
+            seed=seed,
+        )
+        if isinstance(settings, RiskyDiff) and settings.screening:
+            fitting = jobs.FitErrorPredictor(
+                data=data,
+                embeddings=job.embeddings,
+                predictions=self.assets.predictions(wanted.target),
+                kind=settings.predictor,
+                fraction=job.fraction,
+                seed=seed,
+            )
+            job.predictor = self._add("fit_error_predictor", wanted.target, fitting)
+            job.max_draws = settings.max_draws
+        return job
+
+    def _pilot(self, wanted: Wanted, shard: jobs.Shard, screen: jobs.Screen) -> Path:
+        judge = self.assets.judge(wanted.dataset)
+        job = jobs.RunPilot(
+            shard=shard.model_copy(update={"per_category": None}),
+            screen=screen.model_copy(update={"per_category": 0}),
+            judge=self.assets.classifier(judge) if judge else None,
+        )
+        self.pilots[wanted.image_set] = self.graph.add("pilot", wanted.image_set, job)
+        return self.pilots[wanted.image_set]
+
+    def _sources(self, target: str) -> Path:
+        attacks = [each for each in self.wanted if each.experiment.images and each.target == target]
+        job = jobs.PickSources(
+            data=self.assets.dataset(attacks[0].dataset),
+            classifier=self.assets.classifier(target),
+            count=max(each.count for each in attacks),
+        )
+        return self.graph.add("pick_sources", slug(target), job)
+
+    def _result(self, wanted: Wanted) -> jobs.Result:
+        assets, experiment = self.assets, wanted.experiment
+        judge, extractor = assets.judge(wanted.dataset), assets.extractor(experiment)
+        # A set that all targets share is scored once, by all of them.
+        own = [wanted.target] if wanted.row.settings.uses_target else experiment.targets
+        scorers = dict.fromkeys([*own, *experiment.transfer])
+        for name in scorers:
+            assets.predictions(name)
+        scoring = jobs.Score(
+            manifests=self.shards[wanted.image_set],
+            count=wanted.count,
+            sources=self._sources(wanted.target) if experiment.images else None,
+            classifiers={name: assets.classifier(name) for name in scorers},
+            judge=assets.classifier(judge) if judge else None,
+            extractor=extractor,
+            purifier=assets.purifier(experiment),
+            seed=self.study.seed,
+        )
+        scores = self._add("score", wanted.image_set, scoring)
+        measuring = jobs.Measure(scores=scores, has_features=bool(extractor), seed=self.study.seed)
+        if experiment.images:
+            clean = scoring.model_copy(update={"manifests": []})
+            measuring.clean_scores = self._add("score", f"sources-{wanted.target}", clean)
+        elif extractor:
+            measuring.data = assets.dataset(wanted.dataset)
+            features = jobs.RealFeatures(extractor=extractor, data=measuring.data)
+            measuring.real_features = self._add("real_features", wanted.dataset, features)
+            measuring.predictions = assets.predictions(wanted.target)
+        return jobs.Result(
+            experiment=wanted.experiment_name,
+            method=wanted.method,
+            target=wanted.target,
+            transfer=experiment.transfer,
+            row=wanted.row,
+            scores=scores,
+            pilot=self.pilots.get(wanted.image_set),
+            measures=self._add("metrics", wanted.image_set, measuring),
+        )
+
+    def _retraining(self, name: str) -> list[jobs.Run]:
+        settings = self.study.experiments[name].retrain
+        results = [each for each in self.results if each.experiment == name]
+        if not settings or not results:
+            return []
+        dataset = str(self.study.experiments[name].dataset)
+        if settings.keep == "judged" and not self.assets.judge(dataset):
+            raise UserError(f"experiments.{name}.retrain: with no judge, set `keep: all`.")
+        runs = []
+        for target in settings.targets or self.study.experiments[name].targets:
+            arms: dict[str, Path | None] = dict.fromkeys(
+                ["original", "mixup"][: 1 + bool(settings.mixup)]
+            )
+            for each in results:
+                if each.target == target and each.method in (settings.methods or [each.method]):
+                    arms[each.method] = each.scores
+            for arm, added in arms.items():
+                for seed in range(settings.seeds):
+                    job = jobs.Retrain(
+                        base=self.assets.preparation(target, self.study.classifiers[target]),
+                        checked=self.assets.predictions(target),
+                        recipe=settings.train,
+                        mixup=settings.mixup if arm == "mixup" else 0.0,
+                        added=added,
+                        keep=settings.keep,
+                        # The same in every arm, so that arms are compared in pairs.
+                        seed=derive_seed(self.study.seed, target, seed),
+                    )
+                    folder = self.graph.add("retrain", slug(name, target, arm, seed), job)
+                    labels = {"experiment": name, "target": target, "augmentation": arm}
+                    runs.append(jobs.Run(**labels, seed=seed, folder=folder))
+        return runs
+
+    def _add(self, rule: str, name: str, job: jobs.Job) -> Path:
+        """Named by its content, so that equal jobs are one job."""
+        return self.graph.add(rule, slug(name, key=job.model_dump(mode="json")), job)

@@ -1,0 +1,131 @@
+"""The jobs of a study, by rule and name, and the files that connect them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from riskgen.data.listing import files_below
+from riskgen.errors import UserError
+from riskgen.runtime.seeds import fingerprint
+from riskgen.study.jobs import Job
+
+# Each rule's output, below results/<study>/. A closing slash marks a folder.
+OUTPUTS = {
+    "download": "{name}/",  # below the study's `downloads` instead, shared with other studies
+    "index_data": "work/data/{name}/",
+    "load_classifier": "work/classifiers/{name}/",
+    "train_classifier": "classifiers/{name}/",
+    "fit_judge": "judges/{name}/",
+    "predict": "work/predictions/{name}.parquet",
+    "train_backbone": "backbones/{name}/",
+    "open_backbone": "work/backbones/{name}/",
+    "embed_images": "work/embeddings/{name}.npy",
+    "embed_text": "work/text-embeddings/{name}.npy",
+    "real_features": "work/features/{name}.npy",
+    "fit_error_predictor": "work/error-predictors/{name}.safetensors",
+    "screen": "work/screened/{name}.npz",
+    "pilot": "work/pilots/{name}.json",
+    "generate": "work/generated/{name}.parquet",
+    "pick_sources": "sources/{name}/",
+    "attack": "work/attacked/{name}.parquet",
+    "score": "work/scores/{name}/",
+    "metrics": "work/metrics/{name}.parquet",
+    "retrain": "retrained/{name}/",
+    "collect_samples": "samples.csv",
+    "collect_retraining": "retraining.csv",
+    "provenance": "provenance.json",
+    "table": "tables/{name}.csv",
+    "inspect": "work/inspections/{name}.npz",
+    "figure": "figures/{name}.png",
+    "report": "report.html",
+}
+NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*"
+
+
+class Node(NamedTuple):
+    rule: str
+    name: str
+    job: Job
+
+
+def slug(*parts: object, key: object = None) -> str:
+    """A file name from users' words, which stays distinct for distinct words or keys."""
+    text = "-".join(map(str, parts))
+    safe = re.sub(r"[^a-z0-9_.+-]+", "-", text.lower()).strip("-.+")[:80] or "x"
+    if key is None and len(parts) == 1 and safe == text:
+        return safe
+    return f"{safe}-{fingerprint(parts, key)[:8]}"
+
+
+@dataclass
+class Graph:
+    root: Path
+    downloads: Path
+    nodes: dict[Path, Node] = field(default_factory=dict)
+    # Held back until it is known that the run needs the job: one table may need only one dataset.
+    problems: dict[Path, str] = field(default_factory=dict)
+    # The files behind an outside input, where they are not simply those below it.
+    watched: dict[Path, list[Path]] = field(default_factory=dict)
+
+    def pattern(self, rule: str) -> str:
+        return f"{self.downloads if rule == 'download' else self.root}/{OUTPUTS[rule]}"
+
+    def output(self, rule: str, name: str = "") -> Path:
+        return Path(self.pattern(rule).replace("{name}", name))
+
+    def add(self, rule: str, name: str, job: Job) -> Path:
+        output = self.output(rule, name)
+        if self.nodes.setdefault(output, Node(rule, name, job)).job != job:
+            raise UserError(f"Two things would be written to {output}. Rename one of them.")
+        return output
+
+    def of_rule(self, *rules: str) -> dict[Path, Node]:
+        return {path: node for path, node in self.nodes.items() if node.rule in rules}
+
+    def inputs(self, output: Path) -> list[Path]:
+        return [path for path in self.nodes[output].job.paths() if path in self.nodes]
+
+    def outside_inputs(self, output: Path) -> list[Path]:
+        return [path for path in self.nodes[output].job.paths() if path not in self.nodes]
+
+    def stamp(self, output: Path) -> str:
+        """Changes with the user's own files. A folder's date misses changes deep inside it."""
+        watched = (
+            each for path in self.outside_inputs(output) for each in self.watched.get(path, [path])
+        )
+        total = 0
+        for path in watched:
+            for file in files_below(path) if path.is_dir() else [path]:
+                if file.name.lower() not in ("thumbs.db", "desktop.ini") and file.exists():
+                    facts = file.stat()
+                    total += int(fingerprint(str(file), facts.st_size, facts.st_mtime_ns), 16)
+        return f"{total % 2**64:x}"
+
+    def needed(self, targets: Iterable[Path]) -> list[Path]:
+        """The targets and all that they depend on, each after its own inputs."""
+        order: dict[Path, None] = {}
+
+        def visit(output: Path) -> None:
+            if output not in order:
+                for each in self.inputs(output):
+                    visit(each)
+                order[output] = None
+
+        for target in targets:
+            visit(target)
+        return list(order)
+
+    def check(self, targets: Iterable[Path]) -> None:
+        faults = []
+        for output in self.needed(targets):
+            if output in self.problems:
+                faults.append(self.problems[output])
+                continue
+            missing = [path for path in self.outside_inputs(output) if not path.exists()]
+            faults += [
+                f"{path} does not exist (paths start from {Path.cwd()})." for path in missing
+            ]
+        if faults:
+            raise UserError("\n".join(dict.fromkeys(faults)))

@@ -1,0 +1,114 @@
+"""Where a study's data and weights come from: the package, the user's disk or a download."""
+
+import json
+import re
+from pathlib import Path
+
+from riskgen.errors import UserError, suggest
+from riskgen.study.config import OPEN_CLIP_FILE, ClassifierSpec, DiffusionSpec, TextTower
+from riskgen.study.jobs import Download
+
+Origin = Path | Download
+
+BUILTIN = Path(__file__).parents[1] / "builtin"
+BUILTIN_DATA = {"fashion": "fashion", "fashion-domains": "fashion"}
+BUILTIN_BACKBONES = {name: name for name in ("fashion-unclip", "fashion-ddpm")}
+CIFAR_HOME = "https://www.cs.toronto.edu/~kriz"
+# Address, MD5 and number of classes.
+PUBLIC_DATA = {
+    "cifar10": (f"{CIFAR_HOME}/cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a", 10),
+    "cifar100": (f"{CIFAR_HOME}/cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85", 100),
+}
+INCEPTION_FILE = "inception-2015-12-05.pt"
+INCEPTION_URL = (
+    f"https://nvlabs-fi-cdn.nvidia.com/stylegan2-ada-pytorch/pretrained/metrics/{INCEPTION_FILE}"
+)
+# By the width of the backbone's embeddings: Stable unCLIP H, then L.
+TEXT_TOWERS = {
+    1024: TextTower(model="ViT-H-14", path="laion/CLIP-ViT-H-14-laion2B-s32B-b79K"),
+    768: TextTower(model="ViT-L-14-quickgelu", path="timm/vit_large_patch14_clip_224.openai"),
+}
+WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt")
+
+
+def local(path: str) -> Path:
+    return Path(path).expanduser()
+
+
+def _is_url(path: str) -> bool:
+    return path.startswith(("https://", "http://"))
+
+
+def _builtin(path: str, known: dict[str, str]) -> Path:
+    name = path.removeprefix("builtin:")
+    if name not in known:
+        raise UserError(f"There is no {path}. {suggest(path, [f'builtin:{k}' for k in known])}")
+    return BUILTIN / known[name]
+
+
+def _hub_or_local(path: str, revision: str | None, file: str | None = None) -> Origin:
+    is_id = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path) and not path.endswith(WEIGHT_SUFFIXES)
+    if is_id and not local(path).exists():
+        return Download(kind="hub", name=path, revision=revision, file=file)
+    return local(path)
+
+
+def dataset_origin(path: str) -> Origin:
+    if path.startswith("builtin:"):
+        return _builtin(path, BUILTIN_DATA)
+    if path.startswith("download:"):
+        if (name := path.removeprefix("download:")) not in PUBLIC_DATA:
+            raise UserError(f"There is no {path}. {suggest(name, PUBLIC_DATA)}")
+        return Download(kind="archive", name=PUBLIC_DATA[name][0], md5=PUBLIC_DATA[name][1])
+    return Download(kind="archive", name=path) if _is_url(path) else local(path)
+
+
+def model_origin(spec: ClassifierSpec) -> Origin | None:
+    if spec.form in ("hf", "probe"):
+        return _hub_or_local(spec.name, spec.revision)
+    if spec.form == "timm" and "." in spec.name and not spec.weights:
+        hub_id = f"timm/{spec.name}"
+        return Download(kind="hub", name=hub_id, revision=spec.revision, file="model.safetensors")
+    if spec.named_weights:
+        return Download(kind="torchvision", name=spec.name, revision=spec.weights)
+    if spec.form in ("python", "export"):
+        return local(spec.name.rpartition(":")[0] if spec.form == "python" else spec.name)
+    return None
+
+
+def backbone_origin(path: str, revision: str | None) -> Origin:
+    if path.startswith("builtin:"):
+        return _builtin(path, BUILTIN_BACKBONES)
+    if _is_url(path):
+        return Download(kind="file", name=path, file="checkpoint.pt")
+    return _hub_or_local(path, revision)
+
+
+def inception_origin(path: str | None) -> Origin:
+    if path is None:
+        return Download(kind="file", name=INCEPTION_URL, file=INCEPTION_FILE)
+    return local(path)
+
+
+def text_tower_origin(spec: DiffusionSpec) -> tuple[str, Origin] | None:
+    """The open_clip model for the conformity score, or None if the backbone brings its own."""
+    tower = spec.text_tower
+    if tower is None:
+        if spec.path is None:
+            return None
+        origin = backbone_origin(spec.path, spec.revision)
+        if isinstance(origin, Download):
+            # A wrong guess is caught when the two image encoders are compared.
+            width = 768 if origin.name.endswith("-small") else 1024
+        else:
+            config = origin / "image_encoder/config.json"
+            if (origin / "text_tower").is_dir() or not config.exists():
+                return None
+            width = json.loads(config.read_bytes())["projection_dim"]
+        if width not in TEXT_TOWERS:
+            raise UserError(
+                f"No CLIP text tower is known for {spec.path}, whose embeddings are {width} wide. "
+                "Name one under `text_tower`, or set `conformity: 0`."
+            )
+        tower = TEXT_TOWERS[width]
+    return tower.model, _hub_or_local(tower.path, tower.revision, OPEN_CLIP_FILE)

@@ -1,0 +1,66 @@
+"""A study as a graph of jobs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from riskgen.planning.assets import Assets
+from riskgen.planning.exhibits import Exhibits
+from riskgen.planning.experiments import Experiments
+from riskgen.planning.graph import Graph
+from riskgen.planning.origins import local
+from riskgen.study import jobs
+from riskgen.study.config import Compute, Study
+
+RESULTS = Path("results")
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    graph: Graph
+    targets: list[Path]
+
+
+def make_plan(study: Study, results: Path = RESULTS) -> Plan:
+    graph = Graph(results / study.study, local(study.downloads))
+    assets = Assets(study, graph)
+    if study.only is None:
+        for name in study.classifiers:
+            assets.classifier(name)
+        for name, spec in study.diffusion.items():
+            if spec.train:
+                assets.backbone(name)
+    experiments = Experiments(assets)
+    exhibits = Exhibits(experiments)
+
+    manifests = list(graph.of_rule("generate", "attack"))
+    resolved = study.model_dump(mode="json", exclude={"tables", "figures", *Compute.model_fields})
+    for name, experiment in study.experiments.items():
+        resolved["experiments"][name]["methods"] = {
+            key: {"method": row.method} | row.settings.model_dump(mode="json")
+            for key, row in experiment.methods.items()
+        }
+    provenance = jobs.Provenance(
+        study=resolved,
+        datasets=assets.datasets,
+        classifiers=assets.classifiers,
+        backbones=assets.backbones,
+        manifests=manifests,
+    )
+    judges = {each.experiment_name: assets.judge(each.dataset) for each in experiments.wanted}
+    report = jobs.Report(
+        study=study.study,
+        miniature=study.miniature,
+        results=experiments.results,
+        classifiers=assets.classifiers,
+        judges={name: assets.predictions(judge) for name, judge in judges.items() if judge},
+        tables=exhibits.tables,
+        figures=exhibits.figures,
+        provenance=graph.add("provenance", "", provenance),
+    )
+    samples = jobs.CollectSamples(results=experiments.results, classifiers=assets.classifiers)
+    graph.add("report", "", report)
+    graph.add("collect_samples", "", samples)
+    graph.add("collect_retraining", "", jobs.CollectRetraining(runs=experiments.runs))
+    # Every job is a target, so that Snakemake replaces any file that goes missing.
+    return Plan(study, graph, list(graph.nodes))

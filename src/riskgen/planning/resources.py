@@ -1,0 +1,72 @@
+"""What each job asks of the machine or the cluster. None of this changes a result."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from riskgen.planning.plan import Plan
+from riskgen.runtime.gpus import visible_gpus
+from riskgen.study import jobs
+
+SMALL_MB, LIGHT_MB, NETWORK_MB, UNCLIP_MB = 3000, 4000, 8000, 20_000
+MOST_THREADS, GPU_THREADS = 8, 4
+BASE_MINUTES, TRAINING_MINUTES = 30, 12 * 60
+# The slowest published methods take about this long on an older GPU. ACA takes ten times that.
+SECONDS_AN_IMAGE = 15
+ON_GPU = {
+    *("load_classifier", "train_classifier", "fit_judge", "predict", "train_backbone"),
+    *("embed_images", "embed_text", "real_features", "generate", "attack", "score"),
+    *("retrain", "inspect", "pilot"),
+}
+TRAINING = {"train_classifier", "train_backbone", "retrain"}
+
+
+@dataclass
+class Requests:
+    plan: Plan
+    # Asked late, because Snakemake chooses its executor after it has read the Snakefile.
+    on_cluster: Callable[[], bool]
+
+    @cached_property
+    def has_gpu(self) -> bool:
+        device = self.plan.study.device
+        return device == "cuda" or (
+            device == "auto" and (self.on_cluster() or bool(visible_gpus()))
+        )
+
+    @cached_property
+    def small(self) -> bool:
+        """Jobs this small finish sooner side by side than with several threads each."""
+        study = self.plan.study
+        paths = [spec.path for spec in study.datasets.values()]
+        paths += [spec.path or "builtin:" for spec in study.diffusion.values()]
+        paths += [spec.model for spec in study.classifiers.values()]
+        return all(path.startswith("builtin:") for path in paths)
+
+    def gpu(self, output: Path) -> int:
+        return int(self.has_gpu and self.plan.graph.nodes[output].rule in ON_GPU)
+
+    def threads(self, output: Path) -> int:
+        rule = self.plan.graph.nodes[output].rule
+        if rule not in ON_GPU | {"index_data"}:
+            return 1
+        usual = 1 if self.small else GPU_THREADS if self.gpu(output) else MOST_THREADS
+        return self.plan.study.threads or usual
+
+    def mem_mb(self, output: Path, attempt: int) -> int:
+        rule, _, job = self.plan.graph.nodes[output]
+        unclip = isinstance(job, jobs.Shard) and job.row.info.backbone == "unclip"
+        large = UNCLIP_MB if unclip or rule in ("embed_text", "pilot") else NETWORK_MB
+        return attempt * (SMALL_MB if self.small else large if rule in ON_GPU else LIGHT_MB)
+
+    def runtime(self, output: Path, attempt: int) -> int:
+        rule, _, job = self.plan.graph.nodes[output]
+        minutes = BASE_MINUTES
+        if not self.small and rule in TRAINING:
+            minutes = TRAINING_MINUTES
+        elif not self.small and isinstance(job, jobs.Shard):
+            slower = 10 if job.row.method == "aca" or job.purifier else 1
+            minutes += math.ceil((job.planned or 1000) * slower * SECONDS_AN_IMAGE / 60)
+        return attempt * minutes

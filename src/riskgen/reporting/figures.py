@@ -1,0 +1,179 @@
+"""The study's figures."""
+
+import textwrap
+from collections.abc import Callable
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from riskgen.data.dataset import Images
+from riskgen.evaluation.mixing import mixing_step
+from riskgen.reporting.records import read_measures, target_records
+from riskgen.reporting.tables import find_figure
+from riskgen.reporting.writers import read_table
+from riskgen.study import jobs
+
+CHANNELS = ("red", "green", "blue")
+HISTOGRAM_IMAGES = 64
+MARKERS = "osD^vP*X<>"
+
+
+def draw_figure(job: jobs.Draw) -> Figure:
+    # Otherwise a class called "$5 note$" would be typeset as mathematics.
+    mpl.rcParams.update({"text.parse_math": False, "font.size": 9})
+    figure = KINDS[job.kind](job)
+    title = f"[Miniature] {job.title}" if job.miniature else job.title
+    figure.suptitle(textwrap.fill(title, int(12 * figure.get_figwidth())))
+    return figure
+
+
+def _panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, np.ndarray]:
+    size = (max(5, columns * width + 0.6), rows * height + 0.6)
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def _picture_grid(rows: list[tuple[str, np.ndarray, list[str]]]) -> tuple[Figure, np.ndarray]:
+    figure, axes = _panels(len(rows), max(len(pictures) for _, pictures, _ in rows), 1.15, 1.45)
+    for line, (label, pictures, captions) in zip(axes, rows, strict=True):
+        for cell in line:
+            cell.set(xticks=[], yticks=[], frame_on=False)
+        for cell, picture, caption in zip(line, pictures, captions, strict=False):
+            cell.imshow(picture)
+            cell.set_xlabel(caption, fontsize=7)
+        line[0].set_ylabel(textwrap.fill(label, 16), fontsize=8)
+    return figure, axes
+
+
+def _pixels(files: "pd.Series[str]") -> np.ndarray:
+    return Images(pd.DataFrame({"file": files}))[range(len(files))]
+
+
+def _samples(job: jobs.Draw) -> Figure:
+    """The first samples in their fixed order: nothing is picked for its looks."""
+    assert job.spec
+    rows = []
+    for panel in job.panels:
+        records = target_records(panel.result, panel.classifier)[: job.spec.images]
+        if panel.result.row.info.kind == "attack":
+            rows.append(("source", _pixels(records["source_file"]), records["label_name"].tolist()))
+        captions = (records["label_name"] + "\n→ " + records["prediction_name"]).tolist()
+        rows.append((panel.label, _pixels(records["file"]), captions))
+    return _picture_grid(rows)[0]
+
+
+def _gradcam(job: jobs.Draw) -> Figure:
+    rows, heats, last_source = [], [], None
+    for panel in job.panels:
+        arrays = np.load(str(panel.inspection))
+        source, result = (arrays[key].transpose(0, 2, 3, 1) for key in ("source", "result"))
+        blank = [""] * len(source)
+        if (panel.result.experiment, panel.result.target) != last_source:
+            rows += [("source", source, blank), ("source's Grad-CAM", source, blank)]
+            heats += [[], arrays["source_heat"]]
+        last_source = (panel.result.experiment, panel.result.target)
+        rows.append((panel.label, result, blank))
+        heats.append(arrays["result_heat"])
+    figure, axes = _picture_grid(rows)
+    for line, maps in zip(axes, heats, strict=True):
+        for cell, heat in zip(line, maps, strict=False):
+            cell.imshow(heat[0], cmap="inferno", alpha=0.55, vmin=0, vmax=1)
+    return figure
+
+
+def _histograms(job: jobs.Draw) -> Figure:
+    figure, axes = _panels(len(job.panels), 3, 3, 1.9)
+    for line, panel in zip(axes, job.panels, strict=True):
+        records = target_records(panel.result, panel.classifier)[:HISTOGRAM_IMAGES]
+        pictures = {"source": _pixels(records["source_file"]), "attacked": _pixels(records["file"])}
+        for channel, (cell, colour) in enumerate(zip(line, CHANNELS, strict=True)):
+            for name, pixels in pictures.items():
+                counts = np.histogram(pixels[..., channel], 64, (0, 256), density=True)
+                cell.stairs(*counts, color="black" if name == "source" else colour, label=name)
+            cell.set(xlabel=f"{colour} value", yscale="log")
+            cell.yaxis.set_major_formatter("{x:g}")
+            cell.yaxis.set_minor_formatter("")
+        line[0].set_ylabel(textwrap.fill(panel.label, 20))
+    axes[0, 0].legend()
+    return figure
+
+
+def _window(cell: Axes, window: np.ndarray) -> None:
+    cell.axvspan(*window, color="0.88", label=f"window in use, {window[0]} to {window[1]}")
+
+
+def _angles(job: jobs.Draw) -> Figure:
+    figure, ((cell,),) = _panels(1, 1, 6, 3.4)
+    for panel in job.panels:
+        arrays = np.load(str(panel.inspection))
+        cell.plot(arrays["t"], arrays["angle"], label=panel.label)
+    _window(cell, arrays["window"])
+    cell.set(xlabel="t", ylabel="angle between forward and reverse latent, degrees")
+    cell.invert_xaxis()
+    cell.legend()
+    return figure
+
+
+def _mixing_step(job: jobs.Draw) -> Figure:
+    figure, axes = _panels(len(job.panels), 1, 7, 2.8)
+    for (cell,), panel in zip(axes, job.panels, strict=True):
+        arrays = np.load(str(panel.inspection))
+        found = mixing_step(arrays["t"], arrays["radius"], int(arrays["values"]))
+        cell.plot(arrays["t"][:-1], found.shifts, label=f"largest shift at t = {found.peak}")
+        reached = f"first reached at t = {found.crossing}" if found.crossing else "never reached"
+        cell.axhline(
+            found.threshold, color="C1", label=f"threshold {found.threshold:.2f}, {reached}"
+        )
+        _window(cell, arrays["window"])
+        cell.set(title=panel.label, xlabel="t", ylabel="radius shift in 10 steps")
+        cell.invert_xaxis()
+        cell.legend()
+    return figure
+
+
+def _bars(job: jobs.Draw) -> Figure:
+    assert job.table
+    table = read_table(job.table)
+    figure, ((cell,),) = _panels(1, 1, 7, 3.4)
+    width, places = 0.8 / len(table.rows), np.arange(len(table.columns))
+    for number, (labels, row) in enumerate(zip(table.rows, table.entries, strict=True)):
+        heights = [entry.value or 0 for entry in row]
+        bars = cell.bar(places + number * width, heights, width, label=" ".join(labels))
+        cell.bar_label(bars, [entry.text for entry in row], fontsize=7)
+    cell.set_xticks(places + 0.4 - width / 2, ["\n".join(labels) for labels in table.columns])
+    figure.legend(loc="outside lower center", ncols=len(table.rows))
+    return figure
+
+
+def _distortion(job: jobs.Draw) -> Figure:
+    figure, ((by_psnr, by_linf),) = _panels(1, 2, 5, 4)
+    styles: dict[str, int] = {}
+    for panel in job.panels:
+        measures, method = read_measures(panel.result.measures), panel.result.row.method
+        error, psnr, linf = (
+            find_figure(measures, panel.result.target, measure).value
+            for measure in ("error", "psnr", "linf")
+        )
+        label = None if method in styles else method
+        number = styles.setdefault(method, len(styles))
+        style = {"color": f"C{number}", "marker": MARKERS[number * 3 % len(MARKERS)], "alpha": 0.8}
+        by_psnr.scatter(psnr or np.nan, error, label=label, **style)
+        by_linf.scatter(linf, error, **style)
+    by_psnr.set(xlabel="mean PSNR, dB", ylabel="error on the target, %", ylim=(-3, 103))
+    by_linf.set(xlabel="mean L∞, grey levels", ylim=(-3, 103))
+    figure.legend(loc="outside right center")
+    return figure
+
+
+KINDS: dict[str, Callable[[jobs.Draw], Figure]] = {
+    "samples": _samples,
+    "gradcam": _gradcam,
+    "histograms": _histograms,
+    "angles": _angles,
+    "mixing-step": _mixing_step,
+    "bars": _bars,
+    "distortion": _distortion,
+}

@@ -1,0 +1,52 @@
+"""Scored records with the study's own names on them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from riskgen.models.cards import ClassifierCard
+from riskgen.study import jobs
+from riskgen.study.config import DEFENDED
+
+RETRAINING_COLUMNS = ["experiment", "target", "augmentation", "seed", "split", "accuracy"]
+
+
+def sample_records(result: jobs.Result, classifiers: dict[str, Path]) -> pd.DataFrame:
+    """A row for each image and each of these classifiers that belongs to the result."""
+    records = pd.read_parquet(result.scores / "records.parquet")
+    parts = []
+    for name in dict.fromkeys([result.target, *result.transfer]):
+        if name in classifiers:
+            names = np.array(ClassifierCard.read(classifiers[name]).class_names)
+            rows = records[records["classifier"].isin([name, name + DEFENDED])]
+            parts.append(
+                rows.assign(
+                    label_name=names[rows["label"]], prediction_name=names[rows["prediction"]]
+                )
+            )
+    return pd.concat(parts).assign(
+        experiment=result.experiment,
+        method=result.method,
+        target=result.target,
+        recipe=result.row.settings.model_dump().get("recipe", ""),
+    )
+
+
+def target_records(result: jobs.Result, classifier: Path) -> pd.DataFrame:
+    records = sample_records(result, {result.target: classifier})
+    return records[records["classifier"] == result.target].sort_values("position", kind="stable")
+
+
+def read_accuracy(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "accuracy.csv", dtype={"split": "str"}, keep_default_na=False)
+
+
+def retraining_records(runs: list[jobs.Run]) -> pd.DataFrame:
+    columns = [*RETRAINING_COLUMNS, "images", "added"]
+    parts = [read_accuracy(run.folder).assign(**run.model_dump()) for run in runs]
+    return pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
+
+
+def read_measures(file: Path) -> pd.DataFrame:
+    return pd.read_parquet(file).set_index(["classifier", "measure"])

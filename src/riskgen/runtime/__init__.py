@@ -1,0 +1,1 @@
+"""Devices, seeds and atomic, resumable output."""

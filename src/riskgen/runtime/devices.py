@@ -1,0 +1,112 @@
+"""The device, precision and batch size of a job."""
+
+import logging
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from riskgen.errors import UserError
+from riskgen.study.config import Compute
+
+log = logging.getLogger(__name__)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Below this many weights a network gains nothing from bfloat16 on a CPU.
+CPU_BFLOAT16_WEIGHTS = 10_000_000
+CPU_BATCH_PIXELS = 2**18
+GPU_BYTES_PER_PIXEL = 2**14
+MAX_BATCH = {"cpu": 32, "mps": 64, "cuda": 512}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    settings: Compute
+
+    @classmethod
+    def of(cls, settings: Compute) -> "Hardware":
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+        name: str = settings.device
+        if name == "auto":
+            name = next(each for each, found in present.items() if found)
+        if not present[name]:
+            raise UserError(
+                f"This job was to run on {name}, but torch finds no such device on "
+                f"{platform.node()}. Set `device: cpu` to compute on the CPU."
+            )
+        torch.backends.cudnn.benchmark = True
+        hardware = cls(torch.device(name), settings)
+        log.info("Computing on %s", hardware.name)
+        return hardware
+
+    @property
+    def name(self) -> str:
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_name()
+        if self.device.type == "mps":
+            return "Apple MPS"
+        processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+        return f"{processor} CPU, {torch.get_num_threads()} threads"
+
+    def dtype(self, network: nn.Module) -> torch.dtype:
+        """For diffusion networks and encoders. Classifiers, latents and losses stay in float32."""
+        if self.settings.precision != "auto":
+            return getattr(torch, self.settings.precision)
+        if self.device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return torch.bfloat16 if native else torch.float16
+        features = torch.cpu.get_capabilities()
+        native = self.device.type == "cpu" and bool(
+            features.get("avx512_bf16") or features.get("amx_bf16")
+        )
+        large = sum(weight.numel() for weight in network.parameters()) >= CPU_BFLOAT16_WEIGHTS
+        return torch.bfloat16 if native and large else torch.float32
+
+    def frozen(self, network: nn.Module) -> nn.Module:
+        """Ready for sampling: on the device, in the working precision, channels last."""
+        network.eval().requires_grad_(False)
+        # nn.Module's own `to`: diffusers' override only adds a warning about float32 modules.
+        nn.Module.to(network, self.device, self.dtype(network))
+        return nn.Module.to(network, memory_format=torch.channels_last)
+
+    def batch_size(self, size: tuple[int, int]) -> int:
+        if self.settings.batch_size:
+            return self.settings.batch_size
+        budget = CPU_BATCH_PIXELS
+        if self.device.type == "cuda":
+            budget = torch.cuda.mem_get_info()[0] // GPU_BYTES_PER_PIXEL
+        return max(1, min(MAX_BATCH[self.device.type], budget // (size[0] * size[1])))
+
+
+def in_batches(
+    items: Sequence[Item], size: int, work: Callable[[Sequence[Item]], Result]
+) -> Iterator[Result]:
+    """Run `work` on each batch. One that does not fit in memory is halved and tried again."""
+    start = 0
+    while start < len(items):
+        batch = items[start : start + size]
+        try:
+            result = work(batch)
+        except (RuntimeError, MemoryError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            if len(batch) == 1:
+                raise UserError(
+                    "One image does not fit in memory. Use a larger device or lower `size`."
+                ) from error
+            size = len(batch) // 2
+            log.warning("Out of memory; going on with batches of %d", size)
+            continue
+        yield result
+        start += len(batch)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # The CPU's and MPS's allocators raise a plain RuntimeError.
+    worded = "out of memory" in str(error) or "can't allocate memory" in str(error)
+    return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)

@@ -1,0 +1,45 @@
+"""Which GPUs a run may use, found without importing torch, and one card for each job."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+
+def visible_gpus() -> list[str]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [card.strip() for card in chosen.split(",") if card.strip() not in ("", "-1")]
+    # By UUID, because CUDA and nvidia-smi number the cards differently.
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    found = subprocess.run(query, capture_output=True, text=True, check=False)
+    return found.stdout.split() if found.returncode == 0 else []
+
+
+@contextmanager
+def one_gpu() -> Iterator[None]:
+    """Hide all cards but a free one. Snakemake counts GPUs but assigns none. Enter before CUDA."""
+    cards = visible_gpus()
+    if not cards or (len(cards) == 1 and "SLURM_JOB_ID" in os.environ):
+        yield
+        return
+    locks = Path(tempfile.gettempdir(), f"riskgen-gpus-{os.getuid()}")
+    locks.mkdir(exist_ok=True)
+    while True:
+        for card in cards:
+            try:
+                held = FileLock(locks / f"{card.replace('/', '-')}.lock").acquire(blocking=False)
+            except Timeout:
+                continue
+            with held:
+                os.environ["CUDA_VISIBLE_DEVICES"] = card
+                yield
+            return
+        time.sleep(1)

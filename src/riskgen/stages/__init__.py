@@ -1,0 +1,1 @@
+"""The body of each workflow rule: a function (job, context) that reads and writes files."""

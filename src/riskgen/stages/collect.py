@@ -1,0 +1,87 @@
+"""The study's records in one place: samples.csv, retraining.csv and provenance.json."""
+
+import json
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from riskgen.data.dataset import Dataset
+from riskgen.models.cards import BackboneCard, ClassifierCard
+from riskgen.reporting.records import retraining_records, sample_records
+from riskgen.reporting.writers import inert
+from riskgen.runtime.files import content_hash
+from riskgen.stages.context import Context
+from riskgen.study import jobs
+
+FORMAT_VERSION = 1
+PACKAGES = (
+    *("riskgen", "snakemake", "torch", "torchvision", "diffusers", "transformers", "timm"),
+    *("open_clip_torch", "clean-fid", "pyautoattack", "numpy", "pandas", "pillow", "scipy"),
+)
+SAMPLE_COLUMNS = [
+    *("experiment", "method", "target", "sample_id", "file", "source_id", "label", "classifier"),
+    *("prediction", "judge", "psnr", "linf", "seconds", "ssim", "recipe", "label_name"),
+    *("prediction_name", "source_file", "screening", "zero_gradients", "sha256"),
+]
+
+
+def collect_samples(job: jobs.CollectSamples, context: Context) -> None:
+    root = f"{context.output.parent}/"
+    with context.draft.open("w", encoding="utf-8", newline="") as stream:
+        pd.DataFrame(columns=SAMPLE_COLUMNS).to_csv(stream, index=False)
+        for result in job.results:
+            rows = sample_records(result, job.classifiers).reindex(columns=SAMPLE_COLUMNS)
+            for column in ("file", "source_file"):
+                rows[column] = rows[column].str.removeprefix(root)
+            _without_formulas(rows).to_csv(stream, index=False, header=False)
+
+
+def collect_retraining(job: jobs.CollectRetraining, context: Context) -> None:
+    _without_formulas(retraining_records(job.runs)).to_csv(context.draft, index=False)
+
+
+def _without_formulas(rows: pd.DataFrame) -> pd.DataFrame:
+    texts = rows.select_dtypes("str")
+    return rows.assign(**{name: texts[name].map(inert, na_action="ignore") for name in texts})
+
+
+def provenance(job: jobs.Provenance, context: Context) -> None:
+    used = (pd.read_parquet(each, columns=["hardware"])["hardware"] for each in job.manifests)
+    record = {
+        "format_version": FORMAT_VERSION,
+        "study": job.study,
+        "packages": {"python": platform.python_version()} | {k: version(k) for k in PACKAGES},
+        "hardware": sorted({name for names in used for name in names}),
+        "platform": platform.platform(),
+        "datasets": {
+            name: Dataset.read_card(folder).model_dump(include={"sha256", "counts", "notes"})
+            for name, folder in job.datasets.items()
+        },
+        "classifiers": {name: _classifier(folder) for name, folder in job.classifiers.items()},
+        "backbones": {name: _backbone(folder) for name, folder in job.backbones.items()},
+    }
+    context.draft.write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")
+
+
+def _classifier(folder: Path) -> dict[str, object]:
+    card = ClassifierCard.read(folder)
+    weights = card.network.weights or card.network.origin
+    left_out = {"name": True, "class_names": True, "conventions": {"columns"}}
+    described = card.model_dump(mode="json", exclude=left_out)
+    return (
+        described
+        | {"weights_sha256": weights and content_hash(weights)}
+        | _revision(card.network.origin)
+    )
+
+
+def _backbone(folder: Path) -> dict[str, object]:
+    card = BackboneCard.read(folder)
+    return card.model_dump(mode="json", exclude={"folder"}) | _revision(card.folder)
+
+
+def _revision(folder: Path | None) -> dict[str, object]:
+    file = folder and folder / "origin.json"
+    return {"hub": json.loads(file.read_bytes())} if file and file.exists() else {}

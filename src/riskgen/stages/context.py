@@ -1,0 +1,46 @@
+"""What a stage gets besides its job."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from riskgen.runtime.files import atomic, remove
+from riskgen.runtime.seeds import fingerprint
+from riskgen.study.config import Compute
+from riskgen.study.jobs import Job
+
+if TYPE_CHECKING:
+    from riskgen.runtime.devices import Hardware
+
+
+@dataclass
+class Context:
+    output: Path  # where the result ends up
+    draft: Path  # where the stage writes it
+    compute: Compute
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        from riskgen.runtime.devices import Hardware
+
+        return Hardware.of(self.compute)
+
+    def scratch(self, *settings: object) -> Path:
+        """A folder that survives a kill, and that a run with other settings never sees."""
+        return _scratch_root(self.output) / fingerprint(*settings)[:16]
+
+
+def _scratch_root(output: Path) -> Path:
+    return output.with_name(f".unfinished-{output.name}")
+
+
+def run_job(job: Job, output: Path, compute: Compute) -> None:
+    module, _, function = job.stage.partition(":")
+    stage = getattr(importlib.import_module(f"riskgen.stages.{module}"), function)
+    with atomic(output) as draft:
+        stage(job, Context(output, draft, compute))
+    remove(_scratch_root(output))

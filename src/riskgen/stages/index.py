@@ -1,0 +1,7 @@
+from riskgen.data.index import build_index
+from riskgen.stages.context import Context
+from riskgen.study import jobs
+
+
+def index(job: jobs.Index, context: Context) -> None:
+    build_index(job, context.draft, context.compute.threads or 1)

@@ -1,0 +1,123 @@
+"""From a study's entry for a classifier to a network whose conventions are all settled."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from riskgen.data.dataset import Dataset, DatasetCard, Images
+from riskgen.data.images import View
+from riskgen.errors import UserError
+from riskgen.models.cards import ClassifierCard, Conventions, Network
+from riskgen.models.class_order import match_classes
+from riskgen.models.classifier import Classifier, are_probabilities
+from riskgen.models.networks import Declared, build, resize_head
+from riskgen.runtime.files import content_hash
+from riskgen.runtime.seeds import fingerprint
+from riskgen.runtime.tensors import to_tensor
+from riskgen.stages.context import Context
+from riskgen.stages.download import TORCHVISION_FILE
+from riskgen.study import jobs
+from riskgen.study.config import ClassifierSpec
+
+# A multiple of DINOv2's 14 px patches for small pictures, and its own size for the rest.
+PROBE_SIDES = (126, 224)
+MOST_SMALL_SIDE = 64
+
+
+def open_classifier(
+    job: jobs.Prepare, data: Dataset, seed: int, context: Context
+) -> tuple[Classifier, ClassifierCard]:
+    spec, hardware = job.spec, context.hardware
+    network = Network(
+        model=spec.model,
+        origin=job.origin if spec.form in ("hf", "timm", "probe") else None,
+        weights=job.origin / TORCHVISION_FILE if job.origin and spec.named_weights else job.weights,
+        variant=spec.weights if spec.named_weights else None,
+        channels=len(spec.mean or "RGB"),
+    )
+    torch.manual_seed(seed)
+    module, declared = build(network)
+    conventions = Conventions(
+        view=_view(spec, declared, data.card),
+        mean=spec.mean or declared.mean or [0.0] * 3,
+        std=spec.std or declared.std or [1.0] * 3,
+        cam_layer=spec.cam_layer,
+        channels_last=spec.form not in ("python", "export"),
+    )
+    sample = Images(data.rows(*data.card.counts, limit=16), conventions.view)
+    outputs = _try_out(job, module, conventions, next(sample.batches(16)), context)
+    conventions.probabilities = are_probabilities(outputs, module)
+    conventions.columns, names = _classes(job, module, declared, data.card, outputs.shape[1])
+    hashes = [content_hash(path) for path in (job.origin, job.weights) if path]
+    card = ClassifierCard(
+        name=job.name,
+        network=network,
+        conventions=conventions,
+        class_names=names,
+        trained_here=False,
+        sha256=fingerprint(
+            spec.form, spec.name.rpartition(":")[2], hashes, conventions.model_dump()
+        ),
+    )
+    return Classifier(module, conventions).on(hardware), card
+
+
+def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard) -> View:
+    size = spec.size or declared.size
+    short_side = min(spec.size) if spec.size else declared.short_side
+    if spec.size == declared.size:
+        short_side = declared.short_side
+    if size is None and spec.form == "probe":
+        size = (PROBE_SIDES[data.short_side > PROBE_SIDES[0]],) * 2
+    elif size is None and spec.form == "builtin":
+        size = (min(data.short_side, MOST_SMALL_SIDE),) * 2
+    elif size is None and (size := data.size) is None:
+        raise UserError(f"{spec.model} declares no input size and the images vary. Set its `size`.")
+    if spec.resize:
+        short_side = None if spec.resize == "squash" else spec.resize
+    interpolation = spec.interpolation or declared.interpolation
+    return View(size=size, short_side=short_side, interpolation=interpolation)
+
+
+@torch.no_grad()
+def _try_out(
+    job: jobs.Prepare,
+    module: nn.Module,
+    conventions: Conventions,
+    pixels: np.ndarray,
+    context: Context,
+) -> torch.Tensor:
+    trial = Classifier(module, conventions).on(context.hardware)
+    try:
+        return trial.raw(to_tensor(pixels, context.hardware.device))
+    except (RuntimeError, ValueError, AssertionError) as error:
+        shape = [len(conventions.mean), *conventions.view.size]
+        raise UserError(
+            f"Classifier '{job.name}' fails on images of shape {shape}: {error}\n"
+            "Set its `size`; for a greyscale model, give one number each for `mean` and `std`."
+        ) from None
+
+
+def _classes(
+    job: jobs.Prepare, module: nn.Module, declared: Declared, data: DatasetCard, outputs: int
+) -> tuple[list[int], list[str]]:
+    spec = job.spec
+    given = _class_list(job.class_list) if job.class_list else spec.classes
+    assert not isinstance(given, str)
+    classes = 2 if outputs == 1 else outputs
+    if spec.may_train and spec.form not in ("python", "export") and classes != len(data.labels):
+        classes = len(given or data.labels)
+        resize_head(module, classes)
+    try:
+        return match_classes(
+            data, classes, given, declared.class_names if classes == outputs else None
+        )
+    except UserError as error:
+        raise UserError(f"Classifier '{job.name}': {error}") from None
+
+
+def _class_list(file: Path) -> list[str]:
+    lines = file.read_text(encoding="utf-8-sig").splitlines()
+    return [line.strip() for line in lines if line.strip()]

@@ -1,0 +1,74 @@
+"""Predictions on real images, and the checks that must pass before any costly job starts."""
+
+import pandas as pd
+import torch
+
+from riskgen.data.dataset import Dataset, Images
+from riskgen.errors import UserError
+from riskgen.evaluation.sanity import check_accuracy, check_normalisation
+from riskgen.methods.gradients import gradient, wrong_log_odds
+from riskgen.models.cards import ClassifierCard
+from riskgen.models.classifier import Classifier, over_images, predicted
+from riskgen.models.networks import USUAL_NORMALISATIONS
+from riskgen.runtime.devices import Hardware
+from riskgen.runtime.tensors import to_tensor
+from riskgen.stages.context import Context
+from riskgen.study import jobs
+
+SAMPLE = 256
+# A judge is only measured here, and this many images pin its accuracy to about a point.
+JUDGE_IMAGES = 2000
+
+
+def predict(job: jobs.Predict, context: Context) -> None:
+    data, card = Dataset.load(job.data), ClassifierCard.read(job.classifier)
+    rows = (
+        data.rows("test", limit=JUDGE_IMAGES)
+        if job.is_judge
+        else data.rows("val", "test", "unseen")
+    )
+    if not card.fitted:
+        pd.DataFrame(columns=["id", "label", "split", "prediction"]).to_parquet(context.draft)
+        return
+    if rows.empty:
+        raise UserError(f"No images are left to test '{card.name}' on. Each class needs three.")
+    hardware = context.hardware
+    classifier = Classifier.load(job.classifier, hardware)
+    if job.guessed_normalisation and not card.trained_here and job.min_accuracy is None:
+
+        def accuracy_with(mean: list[float], std: list[float]) -> float:
+            conventions = card.conventions.model_copy(update={"mean": mean, "std": std})
+            trial = Classifier(classifier.network, conventions).on(hardware)
+            records = classify(trial, rows[:SAMPLE], hardware)
+            return float((records["prediction"] == records["label"]).mean())
+
+        check_normalisation(card.name, accuracy_with, USUAL_NORMALISATIONS)
+    records = classify(classifier, rows, hardware)
+    # A weak judge is shown as such in the report; it does not stop the study.
+    if not job.is_judge:
+        check_accuracy(records[records["split"].isin(["val", "test"])], card, job.min_accuracy)
+    if job.needs_gradients:
+        _check_gradients(classifier, card.name, rows[:4], hardware)
+    records.to_parquet(context.draft)
+
+
+def classify(classifier: Classifier, rows: pd.DataFrame, hardware: Hardware) -> pd.DataFrame:
+    """Each image's id, label and prediction. An unseen domain's name stands for its split."""
+    images, size = Images(rows, classifier.view), classifier.view.size
+    return rows[["id", "label"]].assign(
+        split=rows["split"].mask(rows["split"] == "unseen", rows["domain"]),
+        prediction=over_images(lambda x: predicted(classifier(x)), images, size, hardware),
+    )
+
+
+def _check_gradients(
+    classifier: Classifier, name: str, rows: pd.DataFrame, hardware: Hardware
+) -> None:
+    images = to_tensor(Images(rows, classifier.view)[range(len(rows))], hardware.device)
+    labels = torch.tensor(rows["label"].to_numpy(), device=hardware.device)
+    slope = gradient(lambda x: wrong_log_odds(classifier(x), labels), images)
+    if not slope.isfinite().all() or not slope.any():
+        raise UserError(
+            f"Classifier '{name}' has a zero or undefined gradient in its input, so guidance would "
+            "do nothing. Look for rounding or a saturated softmax in its forward."
+        )

@@ -1,0 +1,39 @@
+"""The real images that attacks start from, saved as the target sees them."""
+
+import math
+
+import pandas as pd
+
+from riskgen.data.dataset import Dataset, Images
+from riskgen.data.images import save_png
+from riskgen.errors import UserError
+from riskgen.models.cards import ClassifierCard
+from riskgen.runtime.files import file_hash
+from riskgen.stages.context import Context
+from riskgen.study import jobs
+
+MANIFEST = "manifest.parquet"
+
+
+def pick_sources(job: jobs.PickSources, context: Context) -> None:
+    data = Dataset.load(job.data)
+    rows = data.rows("test", limit=job.count)
+    if rows.empty:
+        raise UserError("The dataset has no test images to attack.")
+    view, own_size = ClassifierCard.read(job.classifier).conventions.view, data.card.size
+    # Small images that the model enlarges, such as CIFAR's, are attacked at their own size.
+    stay_small = own_size and math.prod(own_size) < math.prod(view.size)
+    images = Images(rows) if stay_small else Images(rows, view)
+    hashes = []
+    for position, digest in enumerate(rows["digest"]):
+        save_png(images[[position]][0], context.draft / f"{digest}.png")
+        hashes.append(file_hash(context.draft / f"{digest}.png"))
+    manifest = {
+        "sample_id": rows["digest"],
+        "position": rows.index,
+        "file": [str(context.output / f"{digest}.png") for digest in rows["digest"]],
+        "sha256": hashes,
+        "source_id": rows["id"],
+        "label": rows["label"],
+    }
+    pd.DataFrame(manifest).to_parquet(context.draft / MANIFEST)

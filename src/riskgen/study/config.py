@@ -1,0 +1,281 @@
+"""The keys of a study file. config/README.md explains each of them."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from riskgen.errors import suggest
+from riskgen.study.exhibits import FigureSpec, TableSpec
+from riskgen.study.methods import METHODS, Method, MethodSettings
+from riskgen.study.schema import Count, Names, Number, OneOrMore, Positive, Settings, Share, Size
+from riskgen.study.training import BackboneTraining, Training
+
+MAX_SAMPLES = 5_000_000
+MAX_SWEEP = 1000
+# Added to a classifier's name when the purifier stands in front of it.
+DEFENDED = "+diffpure"
+OPEN_CLIP_FILE = "open_clip_model.safetensors"
+MODEL_FORMS = ("builtin", "torchvision", "timm", "hf", "python", "export", "probe")
+
+
+class Compute(Settings):
+    """How jobs run. Changing these never makes a finished job run again."""
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    batch_size: Count | None = None
+    threads: Count | None = None
+
+
+class DatasetSpec(Settings):
+    path: str
+    attribute: str | None = None
+    file_column: str | None = None
+    label_column: str | None = None
+    categories: Names | None = None
+    prompts: dict[str, str] = Field(default_factory=dict)
+    train_domains: Names | None = None
+    holdout: dict[Literal["val", "test"], Share] = Field(default_factory=dict)
+    limit: dict[Literal["train", "val", "test", "unseen"], Count] = Field(default_factory=dict)
+    exclude: Names = Field(default_factory=list)
+    duplicates: Literal["stop", "drop"] = "stop"
+    judge: str | None = "auto"
+
+    shorthand = "path"
+
+
+class ClassifierSpec(Settings):
+    model: str
+    dataset: str | None = None
+    weights: str | None = None
+    revision: str | None = None
+    size: Size | None = None
+    resize: Count | Literal["squash"] | None = None
+    interpolation: Literal["bilinear", "bicubic"] | None = None
+    mean: Annotated[list[Number], OneOrMore] | None = None
+    std: Annotated[list[Positive], OneOrMore] | None = None
+    classes: list[str] | str | None = None
+    cam_layer: str | None = None
+    train: Training | None = None
+    min_accuracy: Share | None = None
+
+    shorthand = "model"
+
+    @field_validator("model")
+    @classmethod
+    def _has_a_form(cls, model: str) -> str:
+        form, _, name = model.partition(":")
+        if form not in MODEL_FORMS or not name:
+            forms = [f"{each}:{name or model}" for each in MODEL_FORMS]
+            raise ValueError(f"'{model}' is not FORM:NAME. {suggest(model, forms)}")
+        if form == "python" and ":" not in name:
+            raise ValueError("write it as python:FILE:FUNCTION")
+        return model
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_its_own_recipe(cls, given: Any, validate: Any) -> "ClassifierSpec":
+        """`train: {epochs: 3}` changes the recipe that suits the model, not a general one."""
+        train = given.get("train") if isinstance(given, dict) else None
+        if isinstance(train, dict) and "recipe" not in train:
+            recipe = validate(given | {"train": None}).default_recipe
+            given = given | {"train": train | {"recipe": recipe}}
+        return validate(given)
+
+    @model_validator(mode="after")
+    def _normalisation_is_whole(self) -> "ClassifierSpec":
+        if (self.mean is None) != (self.std is None):
+            raise ValueError("give both mean and std, or neither")
+        if self.mean and self.std and {len(self.mean), len(self.std)} not in ({1}, {3}):
+            raise ValueError("mean and std take three numbers each, or one for a greyscale model")
+        return self
+
+    @property
+    def form(self) -> str:
+        return self.model.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.model.partition(":")[2]
+
+    @property
+    def named_weights(self) -> bool:
+        """Whether `weights` is one of torchvision's names rather than a file."""
+        named = re.fullmatch(r"DEFAULT|IMAGENET1K_\w+", self.weights or "")
+        return self.form == "torchvision" and bool(named)
+
+    @property
+    def has_weights(self) -> bool:
+        tagged = self.form == "timm" and "." in self.name
+        return bool(self.weights) or tagged or self.form in ("hf", "export")
+
+    @property
+    def default_recipe(self) -> str:
+        if self.has_weights:
+            return "finetune"
+        if self.model.startswith("builtin:small"):
+            return "small"
+        return {"builtin:judge-cnn": "judge"}.get(
+            self.model, "probe" if self.form == "probe" else "scratch"
+        )
+
+    @property
+    def may_train(self) -> bool:
+        return self.train is not None or not self.has_weights
+
+
+class TextTower(Settings):
+    """An open_clip model whose visual tower is the backbone's image encoder."""
+
+    model: str
+    path: str
+    revision: str | None = None
+
+
+class DiffusionSpec(Settings):
+    path: str | None = None
+    revision: str | None = None
+    text_tower: TextTower | None = None
+    # Of attention in an OpenAI checkpoint, which does not record it.
+    head_width: Count = 64
+    train: BackboneTraining | None = None
+
+    shorthand = "path"
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> "DiffusionSpec":
+        if (self.path is None) == (self.train is None):
+            raise ValueError("give either `path` or `train`")
+        return self
+
+
+class Defence(Settings):
+    """DiffPure. `t` counts steps of the 1000-step training schedule."""
+
+    diffusion: str
+    t: Annotated[Count, Field(le=1000)] = 100
+
+
+class Retraining(Settings):
+    seeds: Count = 3
+    targets: Names | None = None
+    methods: Names | None = None
+    keep: Literal["judged", "all"] = "judged"
+    mixup: Positive | None = 1.0
+    train: Training | None = None
+
+
+class MethodRow(Settings):
+    """One row of the tables: a method's name, and beside it that method's own settings."""
+
+    model_config = ConfigDict(extra="allow")
+    method: str
+
+    @model_validator(mode="after")
+    def _is_valid(self) -> "MethodRow":
+        if self.method not in METHODS:
+            raise ValueError(f"unknown method '{self.method}'. {suggest(self.method, METHODS)}")
+        self.settings  # noqa: B018 (validates)
+        return self
+
+    @property
+    def info(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def settings(self) -> MethodSettings:
+        return self.info.settings.model_validate(self.model_extra)
+
+    def changed(self, **settings: Any) -> "MethodRow":
+        return MethodRow(**self.model_dump() | settings)
+
+
+class Experiment(Settings):
+    dataset: str | None = None
+    targets: Annotated[Names, Field(min_length=1)]
+    transfer: Names = Field(default_factory=list)
+    per_category: Annotated[Count, Field(le=MAX_SAMPLES)] | None = None
+    images: Annotated[Count, Field(le=MAX_SAMPLES)] | None = None
+    methods: Annotated[dict[str, MethodRow], Field(min_length=1)]
+    categories_per_shard: Count | None = None
+    images_per_shard: Count = 256
+    defence: Defence | None = None
+    features: str | None = "judge"
+    retrain: Retraining | None = None
+
+    @field_validator("methods", mode="before")
+    @classmethod
+    def _expand_sweeps(cls, rows: Any) -> Any:
+        if isinstance(rows, list) and all(isinstance(name, str) for name in rows):
+            rows = dict.fromkeys(rows)
+        if not isinstance(rows, dict):
+            return rows
+        return dict(each for name, row in rows.items() for each in _sweep(str(name), row))
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> "Experiment":
+        if (self.per_category is None) == (self.images is None):
+            raise ValueError("give `per_category` to generate images, or `images` to attack them")
+        for name, row in self.methods.items():
+            if row.info.kind != self.kind:
+                key = "per_category" if row.info.kind == "generate" else "images"
+                raise ValueError(f"method '{name}' belongs in an experiment with `{key}`")
+        if self.retrain and self.kind == "attack":
+            raise ValueError("attacks alter test images, so retraining on them would leak the test")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return "generate" if self.per_category else "attack"
+
+    @property
+    def scorers(self) -> list[str]:
+        return list(dict.fromkeys([*self.targets, *self.transfer]))
+
+
+def _sweep(name: str, row: Any) -> Iterable[tuple[str, Any]]:
+    """A row for each combination of listed values, named like `riskydiff scale=5`."""
+    if not isinstance(row, dict | None):
+        return [(name, row)]
+    row = {"method": name} | (row or {})
+    lists = {key: value for key, value in row.items() if isinstance(value, list)}
+    if all(isinstance(end, int) for end in lists.get("window", [None])):
+        del lists["window"]  # one window, not a sweep
+    combinations = list(itertools.islice(itertools.product(*lists.values()), MAX_SWEEP + 1))
+    if not 0 < len(combinations) <= MAX_SWEEP:
+        raise ValueError(f"the sweep of '{name}' must have 1 to {MAX_SWEEP} combinations")
+    swept = [dict(zip(lists, values, strict=True)) for values in combinations]
+    return [(" ".join([name, *map(_spell, each.items())]), row | each) for each in swept]
+
+
+def _spell(setting: tuple[str, Any]) -> str:
+    key, value = setting
+    if isinstance(value, list):
+        return f"{key}={'-'.join(map(str, value))}"
+    return f"{key}={str(value).lower() if isinstance(value, bool) else value}"
+
+
+class Study(Compute):
+    study: str
+    seed: int = 0
+    datasets: Annotated[dict[str, DatasetSpec], Field(min_length=1)]
+    classifiers: dict[str, ClassifierSpec] = Field(default_factory=dict)
+    diffusion: dict[str, DiffusionSpec] = Field(default_factory=dict)
+    experiments: dict[str, Experiment] = Field(default_factory=dict)
+    tables: dict[str, TableSpec] = Field(default_factory=dict)
+    figures: dict[str, FigureSpec] = Field(default_factory=dict)
+    only: Names | None = None
+    skip: Names = Field(default_factory=list)
+    miniature: bool = False
+    downloads: str = "resources"
+    inception: str | None = None
+
+    @field_validator("study")
+    @classmethod
+    def _is_a_folder_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w .+-]{0,99}", name):
+            raise ValueError("it names a folder, so use letters, digits, spaces and . _ + - only")
+        return name

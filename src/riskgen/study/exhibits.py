@@ -1,0 +1,73 @@
+"""Tables and figures that a study lays out for itself."""
+
+from typing import Literal
+
+from riskgen.study.schema import Count, Names, Settings
+
+Measure = Literal[
+    "error",
+    "accuracy",
+    "clean_accuracy",
+    "error_on_correct",
+    "verified",
+    "agreement",
+    "distance",
+    "kid",
+    "psnr",
+    "ssim",
+    "linf",
+    "seconds",
+    "retrained",
+    "retrained_unseen",
+]
+
+
+class Pick(Settings):
+    """Which results are meant. A cell merges its table's, its row's and its column's picks."""
+
+    experiment: str | None = None
+    method: str | None = None
+    target: str | None = None
+    classifier: str | None = None
+    measure: Measure | None = None
+    defended: bool | None = None
+    # Added to the method's name, so that a row and a column can each pick one value of a sweep.
+    swept: str | None = None
+
+    def merged(self, other: "Pick") -> "Pick":
+        keys = set(Pick.model_fields)
+        ours, theirs = (each.model_dump(include=keys, exclude_none=True) for each in (self, other))
+        return Pick(**ours | theirs)
+
+
+class Heading(Pick):
+    label: str
+    parts: list["Heading"] = []  # noqa: RUF012 (pydantic copies defaults)
+
+
+def leaves(headings: list[Heading]) -> list[tuple[tuple[str, ...], Pick]]:
+    """Nested headings as one label path and one pick for each row or column."""
+    return [
+        ((heading.label, *labels), heading.merged(pick))
+        for heading in headings
+        for labels, pick in (leaves(heading.parts) if heading.parts else [((), Pick())])
+    ]
+
+
+class TableSpec(Pick):
+    title: str
+    stub: Names = ["Method"]  # noqa: RUF012
+    rows: list[Heading]
+    columns: list[Heading]
+    chart: str | None = None
+
+    def cells(self) -> list[list[Pick]]:
+        columns = [pick for _, pick in leaves(self.columns)]
+        return [[self.merged(row).merged(c) for c in columns] for _, row in leaves(self.rows)]
+
+
+class FigureSpec(Pick):
+    title: str
+    kind: Literal["samples", "histograms", "gradcam", "angles", "mixing-step"]
+    rows: list[Heading]
+    images: Count = 8

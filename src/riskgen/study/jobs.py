@@ -1,0 +1,318 @@
+"""What each rule is told. A job holds only settings that change its result.
+
+Every `Path` in a job is something it reads, which is how the workflow learns its inputs.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel
+
+from riskgen.study.config import ClassifierSpec, DatasetSpec, MethodRow
+from riskgen.study.exhibits import FigureSpec, TableSpec
+from riskgen.study.training import BackboneTraining, Training
+
+
+class Job(BaseModel):
+    stage: ClassVar[str]  # module:function in riskgen.stages
+    # Snakemake does not see changes in the package. Raise this when a stage's output changes.
+    version: ClassVar[int] = 1
+
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(_paths_in(self.model_dump())))
+
+
+def _paths_in(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(item)
+
+
+class Download(Job):
+    stage = "download:download"
+    kind: Literal["hub", "file", "archive", "torchvision"]
+    name: str
+    revision: str | None = None
+    file: str | None = None  # the only one wanted from the hub, or the name to save a URL under
+    md5: str | None = None
+
+
+class Needs(BaseModel):
+    """What a study does with a dataset, which decides how far it is divided."""
+
+    training: bool = False
+    fitting: bool = False
+    validation: bool = False
+    unseen_validation: bool = False
+
+
+class Index(Job):
+    stage = "index:index"
+    source: Path
+    spec: DatasetSpec
+    needs: Needs
+    seed: int
+    sample: int | None = None  # `riskgen check` reads only about this many images
+
+
+class Prepare(Job):
+    stage = "classifiers:prepare"
+    name: str
+    spec: ClassifierSpec
+    data: Path
+    origin: Path | None
+    weights: Path | None
+    class_list: Path | None
+    seed: int
+    is_judge: bool
+    most_steps: int | None = None  # `riskgen check` only starts the training
+
+
+class Predict(Job):
+    stage = "predict:predict"
+    classifier: Path
+    data: Path
+    min_accuracy: float | None
+    guessed_normalisation: bool
+    needs_gradients: bool
+    is_judge: bool
+
+
+class TrainBackbone(Job):
+    stage = "train_backbone:train"
+    settings: BackboneTraining
+    data: Path
+    seed: int
+
+
+class OpenBackbone(Job):
+    stage = "backbones:open_backbone"
+    name: str
+    source: Path
+    kinds: list[str]  # as the study uses it
+    head_width: int
+
+
+class Embed(Job):
+    stage = "embed:embed_images"
+    backbone: Path
+    data: Path
+
+
+class EmbedText(Job):
+    stage = "embed:embed_text"
+    backbone: Path
+    data: Path
+    clip_model: str | None
+    clip_weights: Path | None
+
+
+class Extractor(BaseModel):
+    label: str
+    inception: bool
+    folder: Path
+
+
+class RealFeatures(Job):
+    stage = "score:real_features"
+    extractor: Extractor
+    data: Path
+
+
+class FitErrorPredictor(Job):
+    stage = "screen:fit_predictor"
+    data: Path
+    embeddings: Path
+    predictions: Path
+    kind: str
+    fraction: float
+    seed: int
+
+
+class Screen(Job):
+    stage = "screen:screen"
+    data: Path
+    embeddings: Path
+    predictor: Path | None
+    fraction: float
+    max_draws: int
+    per_category: int
+    seed: int
+
+
+class PickSources(Job):
+    stage = "sources:pick_sources"
+    data: Path
+    classifier: Path
+    count: int
+
+
+class Purify(BaseModel):
+    backbone: Path
+    t: int
+
+
+class Shard(Job):
+    stage = "shards:run_shard"
+    row: MethodRow
+    store: str  # the folder of images; not an input
+    data: Path
+    seed: int
+    start: int  # counts categories when generating, source images when attacking
+    stop: int | None
+    planned: int | None = None
+    per_category: int | None = None
+    classifier: Path | None = None
+    checked: list[Path] = []
+    backbone: Path | None = None
+    sources: Path | None = None
+    screened: Path | None = None
+    text_embeds: Path | None = None
+    purifier: Purify | None = None
+    pilot: Path | None = None
+    one_batch: bool = False  # for `riskgen check`
+
+
+class RunPilot(Job):
+    stage = "pilot:pilot"
+    shard: Shard
+    screen: Screen
+    judge: Path | None
+
+
+class Score(Job):
+    stage = "score:score"
+    manifests: list[Path]
+    count: int  # per category when generating
+    sources: Path | None
+    classifiers: dict[str, Path]
+    judge: Path | None
+    extractor: Extractor | None
+    purifier: Purify | None
+    seed: int
+
+
+class Measure(Job):
+    stage = "measure:measure"
+    scores: Path
+    has_features: bool
+    clean_scores: Path | None = None
+    data: Path | None = None
+    real_features: Path | None = None
+    predictions: Path | None = None
+    seed: int
+
+
+class Retrain(Job):
+    stage = "classifiers:retrain"
+    base: Prepare
+    checked: Path
+    recipe: Training | None
+    mixup: float
+    added: Path | None  # a method's scores
+    keep: str
+    seed: int
+
+
+class Result(BaseModel):
+    """One method's images for one target in one experiment."""
+
+    experiment: str
+    method: str
+    target: str
+    transfer: list[str]
+    row: MethodRow
+    scores: Path
+    measures: Path
+    pilot: Path | None
+
+
+class Run(BaseModel):
+    experiment: str
+    target: str
+    augmentation: str
+    seed: int
+    folder: Path
+
+
+class CollectSamples(Job):
+    stage = "collect:collect_samples"
+    results: list[Result]
+    classifiers: dict[str, Path]
+
+
+class CollectRetraining(Job):
+    stage = "collect:collect_retraining"
+    runs: list[Run]
+
+
+class Provenance(Job):
+    stage = "collect:provenance"
+    study: dict[str, Any]
+    datasets: dict[str, Path]
+    classifiers: dict[str, Path]
+    backbones: dict[str, Path]
+    manifests: list[Path]
+
+
+class Cell(BaseModel):
+    """Where a table finds one figure. With no files, it was not run."""
+
+    files: list[Path] = []
+    measure: str
+    classifier: str = ""
+    recipe: str | None = None
+
+
+class Tabulate(Job):
+    stage = "exhibit:tabulate"
+    name: str
+    title: str
+    miniature: bool
+    spec: TableSpec | None = None
+    cells: list[list[Cell]] = []
+    detailed: bool = False
+    published: Path | None = None
+    feature_label: str | None = None
+    classifiers: dict[str, tuple[Path, Path]] = {}  # card and predictions
+    runs: list[Run] = []
+
+
+class Inspect(Job):
+    stage = "inspect:inspect"
+    kind: str
+    images: int
+    shard: Shard
+    scores: Path
+
+
+class Panel(BaseModel):
+    label: str
+    result: Result
+    classifier: Path
+    inspection: Path | None = None
+
+
+class Draw(Job):
+    stage = "exhibit:draw"
+    title: str
+    kind: str
+    miniature: bool
+    spec: FigureSpec | None = None
+    panels: list[Panel] = []
+    table: Path | None = None
+
+
+class Report(Job):
+    stage = "exhibit:report"
+    study: str
+    miniature: bool
+    results: list[Result]
+    classifiers: dict[str, Path]
+    judges: dict[str, Path]  # each experiment's judge's predictions
+    tables: list[Path]
+    figures: dict[str, Path]
+    provenance: Path

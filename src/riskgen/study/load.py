@@ -1,0 +1,128 @@
+"""From YAML to a study in which every name refers to something."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from riskgen.errors import UserError, suggest
+from riskgen.study.config import Experiment, MethodRow, Study
+from riskgen.study.miniature import miniature
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _NoRepeats(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop a method without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is repeated", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_study_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8") as stream:
+            content = yaml.load(stream, _NoRepeats)
+    except (OSError, UnicodeError, yaml.YAMLError) as error:
+        raise UserError(f"{path} cannot be read as UTF-8 YAML: {error}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no study. `riskgen init` writes one.")
+    return content
+
+
+def validated(model: type[Model], given: Mapping[str, Any], subject: str) -> Model:
+    try:
+        return model.model_validate(dict(given))
+    except ValidationError as invalid:
+        lines = []
+        for error in invalid.errors():
+            place = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
+            text = error["msg"].removeprefix("Value error, ")
+            if error["type"] == "string_type" and isinstance(error["input"], bool):
+                text = "YAML reads yes, no, on and off as true or false; put the name in quotes"
+            lines.append(f"  {place}: {text}" if place else f"  {text}")
+        raise UserError("\n".join([f"{subject} is not valid:", *lines])) from None
+
+
+def load_study(config: Mapping[str, Any]) -> Study:
+    study = _linked(validated(Study, config, "The study"))
+    return miniature(study) if study.miniature else study
+
+
+def choose(name: str | None, among: Collection[str], place: str) -> str:
+    """The named entry, or the only one if none is named."""
+    if name is None and len(among) == 1:
+        return next(iter(among))
+    if name is None:
+        raise UserError(f"{place} is missing. {suggest('', among)}")
+    if name not in among:
+        raise UserError(f"{place}: '{name}' is not defined. {suggest(name, among)}")
+    return name
+
+
+def _linked(study: Study) -> Study:
+    """Check each reference, and fill in those that can mean only one thing."""
+    classifiers = {
+        name: spec.model_copy(
+            update={"dataset": choose(spec.dataset, study.datasets, f"classifiers.{name}.dataset")}
+        )
+        for name, spec in study.classifiers.items()
+    }
+    study = study.model_copy(update={"classifiers": classifiers})
+    for name, backbone in study.diffusion.items():
+        if backbone.train:
+            choose(backbone.train.dataset, study.datasets, f"diffusion.{name}.train.dataset")
+    for name, dataset in study.datasets.items():
+        if dataset.judge and ":" not in dataset.judge:
+            own = [key for key, spec in classifiers.items() if spec.dataset == name]
+            choose(dataset.judge, ["auto", "none", *own], f"datasets.{name}.judge")
+    experiments = {
+        name: _linked_experiment(study, experiment, f"experiments.{name}")
+        for name, experiment in study.experiments.items()
+    }
+    for name in study.only or []:
+        choose(name, experiments, "only")
+    for name in study.skip:
+        choose(name, {row for each in experiments.values() for row in each.methods}, "skip")
+    return study.model_copy(update={"experiments": experiments})
+
+
+def _linked_experiment(study: Study, experiment: Experiment, place: str) -> Experiment:
+    for name in experiment.scorers:
+        choose(name, study.classifiers, place)
+    own_dataset = experiment.dataset or study.classifiers[experiment.targets[0]].dataset
+    dataset = choose(own_dataset, study.datasets, f"{place}.dataset")
+    for name in experiment.scorers:
+        if study.classifiers[name].dataset != dataset:
+            raise UserError(f"{place}: classifier '{name}' does not belong to dataset '{dataset}'.")
+    if (judge := study.datasets[dataset].judge) in experiment.targets:
+        raise UserError(f"{place}: '{judge}' is the judge, so it cannot be a target as well.")
+    if experiment.features:
+        extractors = ["judge", "inception", "none", *study.classifiers]
+        choose(experiment.features, extractors, f"{place}.features")
+    if experiment.defence:
+        choose(experiment.defence.diffusion, study.diffusion, f"{place}.defence.diffusion")
+    if experiment.retrain:
+        for name in experiment.retrain.targets or []:
+            choose(name, experiment.targets, f"{place}.retrain.targets")
+        for name in experiment.retrain.methods or []:
+            choose(name, experiment.methods, f"{place}.retrain.methods")
+        if taken := {"original", "mixup"} & set(experiment.methods):
+            raise UserError(f"{place}.methods: '{taken.pop()}' is the name of a retraining arm.")
+
+    def with_backbone(name: str, row: MethodRow) -> MethodRow:
+        if not row.info.backbone:
+            return row
+        given = row.settings.model_dump()["diffusion"]
+        key = f"{place}.methods.{name}.diffusion"
+        return row.changed(diffusion=choose(given, study.diffusion, key))
+
+    methods = {name: with_backbone(name, row) for name, row in experiment.methods.items()}
+    return experiment.model_copy(update={"dataset": dataset, "methods": methods})

@@ -1,0 +1,24 @@
+"""The record of a pilot: what it tried and what it chose."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+
+class Trial(BaseModel):
+    name: str
+    error: float
+    agreement: float | None
+    found: float  # verified failures, or with no judge, errors
+
+
+class Pilot(BaseModel):
+    chosen: dict[str, Any]
+    trials: list[Trial]
+    images: int  # in each trial
+    seconds: float
+
+    @classmethod
+    def read(cls, file: Path) -> "Pilot":
+        return cls.model_validate_json(file.read_bytes())

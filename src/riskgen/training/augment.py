@@ -1,0 +1,61 @@
+"""Augmentation of a whole batch of images in [0, 1]."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from riskgen.runtime.tensors import per_image
+from riskgen.study.training import Augment
+
+CIFAR_DEGREES = 15
+# The judge trains on noise up to this deviation, so that an attack's grain does not sway it.
+JUDGE_NOISE = 0.15
+
+
+def augmented(images: Tensor, kind: Augment) -> Tensor:
+    if kind == "domainbed":
+        return _domainbed(images)
+    if kind in ("flip", "cifar"):
+        images = images.where(per_image(_uniform(images) < 0.5), images.flip(3))
+    if kind in ("shift", "cifar"):
+        images = _shifted(images, max(1, images.shape[2] // (8 if kind == "cifar" else 14)))
+    if kind == "cifar":
+        images = _rotated(images, math.radians(CIFAR_DEGREES) * (2 * _uniform(images) - 1))
+    if kind == "noisy":
+        strength = per_image(JUDGE_NOISE * _uniform(images) ** 2)
+        images = (_shifted(images, 1) + strength * torch.randn_like(images)).clamp(0, 1)
+    return images
+
+
+def _uniform(images: Tensor) -> Tensor:
+    return torch.rand(len(images), device=images.device)
+
+
+def _shifted(images: Tensor, most: int) -> Tensor:
+    count, _, height, width = images.shape
+    crops = F.pad(images, (most,) * 4).unfold(2, height, 1).unfold(3, width, 1)
+    top, left = torch.randint(2 * most + 1, (2, count), device=images.device)
+    return crops[torch.arange(count, device=images.device), :, top, left]
+
+
+def _rotated(images: Tensor, angles: Tensor) -> Tensor:
+    cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
+    matrices = torch.stack([cos, -sin, zero, sin, cos, zero], 1).view(-1, 2, 3)
+    grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, mode="nearest", align_corners=False)
+
+
+def _domainbed(images: Tensor) -> Tensor:
+    from torchvision.transforms import v2
+
+    transform = v2.Compose(
+        [
+            v2.RandomResizedCrop(images.shape[2:], scale=(0.7, 1.0)),
+            v2.RandomHorizontalFlip(),
+            v2.ColorJitter(0.3, 0.3, 0.3, 0.3),
+            v2.RandomGrayscale(0.1),
+        ]
+    )
+    return torch.stack([transform(image) for image in images])

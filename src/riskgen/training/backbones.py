@@ -1,0 +1,210 @@
+"""Compact backbones for images that no published model covers."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from diffusers import (
+    AutoencoderKL,
+    DDIMScheduler,
+    DDPMPipeline,
+    DDPMScheduler,
+    StableUnCLIPImageNormalizer,
+    StableUnCLIPImg2ImgPipeline,
+)
+from diffusers.models.embeddings import get_timestep_embedding
+from torch import Tensor, nn
+from transformers import CLIPImageProcessor, CLIPTextModel
+
+from riskgen.data.dataset import Dataset, Images
+from riskgen.data.images import View
+from riskgen.models import compact
+from riskgen.runtime.tensors import per_image, to_tensor
+from riskgen.study.training import BackboneTraining, Training
+from riskgen.training.loop import fit
+
+DEFAULT_WIDTH = {"unclip": 32, "ddpm": 16}
+# Stable unCLIP's 10 saturates the samples of a network this small.
+COMPACT_CFG = 2.0
+UNCONDITIONAL_SHARE = 0.1
+# Draws from a diagonal Gaussian miss the real embeddings' manifold; the U-Net must tolerate that.
+EMBEDDING_JITTER = 0.3
+LATENT_SCHEDULE = {
+    "beta_start": 0.00085,
+    "beta_end": 0.012,
+    "beta_schedule": "scaled_linear",
+    "prediction_type": "v_prediction",
+    "clip_sample": False,
+    "steps_offset": 1,
+}
+
+
+@dataclass
+class _Trainer:
+    pictures: Images
+    labels: Tensor
+    seed: int
+    device: torch.device
+    scratch: Path
+
+    def batch(self, rows: list[int]) -> Tensor:
+        return to_tensor(self.pictures[rows], self.device) * 2 - 1
+
+    @torch.no_grad()
+    def encode_all(self, encode: Callable[[Tensor], Tensor]) -> Tensor:
+        batches = (to_tensor(each, self.device) * 2 - 1 for each in self.pictures.batches(256))
+        return torch.cat([encode(batch) for batch in batches])
+
+    def fit(
+        self,
+        name: str,
+        model: nn.Module,
+        loss: Callable[[list[int]], Tensor],
+        steps: int,
+        batch_size: int = 64,
+    ) -> None:
+        recipe = Training(steps=max(1, steps), batch_size=batch_size, clip_norm=1, weight_decay=0)
+        everything = [np.arange(len(self.pictures))]
+        model.to(self.device)
+        fit(model, loss, everything, recipe, self.seed, checkpoint=self.scratch / f"{name}.pt")
+
+
+def train_backbone(
+    data: Dataset,
+    settings: BackboneTraining,
+    seed: int,
+    device: torch.device,
+    folder: Path,
+    scratch: Path,
+) -> None:
+    """Fit a backbone to the training split and save it as a diffusers pipeline."""
+    rows = data.rows("train", limit=settings.images)
+    view = View(size=(settings.size,) * 2, short_side=settings.size, interpolation="bicubic")
+    labels = torch.tensor(rows["label"].to_numpy(), device=device)
+    trainer = _Trainer(Images(rows, view, cache=True), labels, seed, device, scratch)
+    width = settings.width or DEFAULT_WIDTH[settings.kind]
+    torch.manual_seed(seed)
+    if settings.kind == "ddpm":
+        _train_ddpm(trainer, settings.size, width, settings.steps, folder)
+    else:
+        prompts = [category.prompt for category in data.card.classes]
+        _train_unclip(trainer, prompts, settings.size, width, settings.steps, folder)
+
+
+def _train_ddpm(trainer: _Trainer, size: int, width: int, steps: int, folder: Path) -> None:
+    unet, scheduler = compact.pixel_unet(size, width), DDPMScheduler()
+
+    def loss(rows: list[int]) -> Tensor:
+        clean = trainer.batch(rows)
+        # Attacks and purifiers work at low noise, so those levels are drawn more often.
+        levels = (torch.rand(len(rows), device=clean.device) ** 1.5 * 1000).long()
+        noise = torch.randn_like(clean)
+        predicted = unet(scheduler.add_noise(clean, noise, levels), levels).sample
+        # An error in the noise is magnified in the image at high levels, where shapes are decided.
+        weights = per_image(1 + 4 * levels / 1000)
+        return (weights * (predicted - noise).square()).mean()
+
+    trainer.fit("unet", unet.to(memory_format=torch.channels_last), loss, steps, batch_size=32)
+    unet.to("cpu", memory_format=torch.contiguous_format).half()
+    DDPMPipeline(unet, scheduler).save_pretrained(folder)
+
+
+def _train_unclip(
+    trainer: _Trainer, prompts: list[str], size: int, width: int, steps: int, folder: Path
+) -> None:
+    tokenizer = compact.tokenizer(prompts)
+    tokens = tokenizer([*prompts, ""], padding="max_length", return_tensors="pt").input_ids
+    tokens = tokens.to(trainer.device)
+    encoder, tower = compact.image_encoder(size, width), compact.text_tower(tokenizer)
+    vae = compact.autoencoder(size, width)
+    unet = compact.latent_unet(size // 2 ** (len(vae.config.block_out_channels) - 1), width)
+
+    _train_clip(trainer, encoder, tower, tokens[:-1], steps // 2)
+    _train_autoencoder(trainer, vae, steps // 5)
+    latents = trainer.encode_all(lambda images: vae.encode(images).latent_dist.mean)
+    vae.register_to_config(scaling_factor=1 / float(latents.std()))
+    embeds = trainer.encode_all(lambda images: encoder(images).image_embeds)
+    states = tower(tokens).last_hidden_state
+    _train_latent_unet(trainer, unet, latents * vae.config.scaling_factor, embeds, states, steps)
+
+    text_encoder = CLIPTextModel(tower.config)
+    text_encoder.load_state_dict(tower.text_model.state_dict())
+    for network in (encoder, tower, text_encoder, vae, unet):
+        network.to("cpu", memory_format=torch.contiguous_format).half()
+    StableUnCLIPImg2ImgPipeline(
+        feature_extractor=CLIPImageProcessor(
+            size={"shortest_edge": size}, crop_size=size, image_mean=[0.5] * 3, image_std=[0.5] * 3
+        ),
+        image_encoder=encoder,
+        image_normalizer=StableUnCLIPImageNormalizer(compact.EMBED_WIDTH),
+        image_noising_scheduler=DDPMScheduler(beta_schedule="squaredcos_cap_v2"),
+        tokenizer=tokenizer,
+        text_encoder=text_encoder,
+        unet=unet,
+        scheduler=DDIMScheduler(**LATENT_SCHEDULE, set_alpha_to_one=False),
+        vae=vae,
+    ).save_pretrained(folder)
+    tower.save_pretrained(folder / "text_tower")
+    (folder / "sampling.json").write_text(json.dumps({"size": size, "cfg": COMPACT_CFG}) + "\n")
+
+
+def _train_clip(
+    trainer: _Trainer, encoder: nn.Module, tower: nn.Module, tokens: Tensor, steps: int
+) -> None:
+    """Match images to their category's name, and keep their look in the embedding as well."""
+    thumbnail = 14
+    sketcher = nn.Sequential(
+        nn.Linear(compact.EMBED_WIDTH, 256), nn.GELU(), nn.Linear(256, 3 * thumbnail**2)
+    )
+
+    def loss(rows: list[int]) -> Tensor:
+        images = trainer.batch(rows)
+        embeds = encoder(images + 0.1 * torch.randn_like(images)).image_embeds
+        logits = embeds @ tower(tokens).text_embeds.T / compact.EMBED_WIDTH**0.5
+        look = F.adaptive_avg_pool2d(images, thumbnail).flatten(1)
+        naming = F.cross_entropy(logits, trainer.labels[rows], label_smoothing=0.05)
+        return naming + 10 * F.mse_loss(sketcher(embeds), look)
+
+    trainer.fit("clip", nn.ModuleList([encoder, tower, sketcher]), loss, steps)
+
+
+def _train_autoencoder(trainer: _Trainer, vae: AutoencoderKL, steps: int) -> None:
+    def loss(rows: list[int]) -> Tensor:
+        images = trainer.batch(rows)
+        posterior = vae.encode(images).latent_dist
+        decoded = vae.decode(posterior.sample()).sample
+        return F.l1_loss(decoded, images) + 0.01 * posterior.kl().mean() / images[0].numel()
+
+    trainer.fit("vae", vae.to(memory_format=torch.channels_last), loss, steps, batch_size=32)
+
+
+def _train_latent_unet(
+    trainer: _Trainer, unet: nn.Module, latents: Tensor, embeds: Tensor, states: Tensor, steps: int
+) -> None:
+    """`states` holds each category's text encoding, then the empty prompt's."""
+    scheduler = DDPMScheduler(**LATENT_SCHEDULE)
+    level_zero = get_timestep_embedding(
+        torch.zeros(1, device=trainer.device), compact.EMBED_WIDTH, True, downscale_freq_shift=0
+    )
+    jitter = EMBEDDING_JITTER * embeds.std(0)
+
+    def loss(rows: list[int]) -> Tensor:
+        clean, count = latents[rows], len(rows)
+        levels = torch.randint(1000, (count,), device=clean.device)
+        noise = torch.randn_like(clean)
+        jittered = embeds[rows] + jitter * torch.randn_like(embeds[rows])
+        condition = torch.cat([jittered, level_zero.expand(count, -1)], 1)
+        # Both conditions are dropped together for classifier-free guidance, and sometimes the
+        # image's alone, for the baselines that sample from text.
+        draw = torch.rand(count, device=clean.device)
+        text = states[trainer.labels[rows].masked_fill(draw < UNCONDITIONAL_SHARE, -1)]
+        condition = condition * (draw >= 2.5 * UNCONDITIONAL_SHARE)[:, None]
+        noisy = scheduler.add_noise(clean, noise, levels)
+        predicted = unet(noisy, levels, text, class_labels=condition).sample
+        return F.mse_loss(predicted, scheduler.get_velocity(clean, noise, levels))
+
+    trainer.fit("unet", unet.to(memory_format=torch.channels_last), loss, steps)

@@ -1,0 +1,118 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+import yaml
+from PIL import Image
+
+from riskgen.data.dataset import Dataset
+from riskgen.data.index import build_index
+from riskgen.data.layouts.fashion import NAMES
+from riskgen.methods.interface import Batch, method_function
+from riskgen.planning.origins import BUILTIN
+from riskgen.planning.plan import make_plan
+from riskgen.runtime.devices import Hardware
+from riskgen.runtime.files import remove
+from riskgen.runtime.noise import Noise
+from riskgen.runtime.tensors import as_saved
+from riskgen.stages.context import run_job
+from riskgen.study import jobs
+from riskgen.study.config import Compute, DatasetSpec, MethodRow
+from riskgen.study.load import load_study
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests/data"
+CPU = Hardware.of(Compute(device="cpu", precision="float32"))
+FASHION = {"path": "builtin:fashion", "judge": "none"}
+
+
+def run_study(config, results=Path("results"), rules=None, skip=("report", "figure")):
+    """The workflow's jobs in this process: the same stages, without seconds of imports for each."""
+    study = load_study(config)
+    plan = make_plan(study, results)
+    graph = plan.graph
+    wanted = [path for path, node in graph.nodes.items() if node.rule in (rules or [node.rule])]
+    wanted = [path for path in wanted if rules or graph.nodes[path].rule not in skip]
+    graph.check(wanted)
+    compute = Compute(**study.model_dump(include=set(Compute.model_fields)))
+    for output in graph.needed(wanted):
+        if graph.nodes[output].rule != "download" or not output.exists():
+            run_job(graph.nodes[output].job, output, compute)
+    return graph.root
+
+
+def riskgen(*arguments, succeeds=True):
+    command = [Path(sys.executable).with_name("riskgen"), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    output = done.stdout + done.stderr
+    assert (done.returncode == 0) == succeeds, output[-4000:]
+    return output
+
+
+def write_yaml(config, name="study.yaml"):
+    Path(name).write_text(yaml.safe_dump(config, allow_unicode=True, sort_keys=False), "utf-8")
+    return name
+
+
+def samples(root):
+    return pd.read_csv(root / "samples.csv")
+
+
+def index(path, needs=None, seed=0, **spec):
+    remove(Path("index"))
+    job = jobs.Index(
+        source=path,
+        spec=DatasetSpec(path=str(path), **spec),
+        needs=needs or jobs.Needs(),
+        seed=seed,
+    )
+    build_index(job, Path("index"), threads=1)
+    return Dataset.load(Path("index"))
+
+
+def named(dataset, column="id"):
+    keys = [category.key for category in dataset.card.classes]
+    return {
+        at: keys[label]
+        for at, label in zip(dataset.table[column], dataset.table["label"], strict=True)
+    }
+
+
+def picture(seed, size=8):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (size, size, 3), np.uint8))
+
+
+def make_files(root, names):
+    for number, name in enumerate(names):
+        (file := Path(root, name)).parent.mkdir(parents=True, exist_ok=True)
+        picture(number).save(file, "PNG")
+    return Path(root)
+
+
+def clothes_folder(root, per_class=20, classes=("bag", "sneaker", "trousers"), size=28):
+    with np.load(BUILTIN / "fashion/images.npz") as arrays:
+        images, labels = arrays["val_images"], arrays["val_labels"]
+    for name in classes:
+        Path(root, name).mkdir(parents=True)
+        for number, image in enumerate(images[labels == NAMES.index(name)][:per_class]):
+            Image.fromarray(image).resize((size, size)).save(Path(root, name, f"{number}.png"))
+    return str(root)
+
+
+def make_batch(inputs, labels, ids=None, seed=0):
+    ids = range(len(labels)) if ids is None else ids
+    prompts = [NAMES[label] for label in labels.tolist()]
+    return Batch.of(inputs, labels, prompts, Noise.of(seed, ids, inputs.device))
+
+
+def apply(method, models, inputs, labels, ids=None, **settings):
+    row = MethodRow(method=method, **settings)
+    return method_function(method)(make_batch(inputs, labels, ids), models, row.settings)
+
+
+def error_rate(models, images, labels):
+    with torch.no_grad():
+        return float((models.classifier(as_saved(images)).argmax(1) != labels).float().mean())

@@ -1,0 +1,89 @@
+import csv
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import FASHION, ROOT, run_study
+
+from riskgen.reporting.tables import Entry, Table
+from riskgen.reporting.writers import as_csv, as_latex, as_markdown
+from riskgen.study.load import read_study_file
+
+HOSTILE = r"=cmd|'x'!A1 50% & $a_b^c$ #1 {\input{x}} ~ <b> é 猫 λ ± ∞"
+TABLE = Table(
+    title=HOSTILE,
+    stub=["Method"],
+    rows=[(HOSTILE,), ("[b]",), ("*c",)],
+    columns=[("A", HOSTILE), ("A", "y"), ("B",)],
+    entries=[
+        [Entry(text="-1.5"), Entry(text="+0.2", detail="-1 to +2: within noise"), Entry(text="-")]
+    ]
+    * 3,
+)
+
+
+def test_users_words_stay_words():
+    row = list(csv.reader(as_csv(TABLE).splitlines()))[1]
+    assert row == [f"'{HOSTILE}", "-1.5", "+0.2 (-1 to +2: within noise)", "-"]
+    line = as_markdown(TABLE).splitlines()[4]
+    assert line.replace(r"\|", "").count("|") == 5 and "<b>" not in line
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles():
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    Path("page.tex").write_text(f"{preamble}\n{as_latex(TABLE)}\\end{{document}}")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "page.tex"],
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_published_value_never_fills_a_cell_that_was_not_run():
+    config = read_study_file(ROOT / "config/paper/taigen.yaml") | {
+        "miniature": True,
+        "only": ["timing"],
+    }
+    config["skip"] = ["aca"]
+    tables = run_study(config) / "tables"
+
+    def rows(name):
+        return list(csv.reader((tables / f"{name}.csv").read_text("utf-8").splitlines()))
+
+    measured, beside = rows("taigen-table6"), rows("taigen-table6-vs-paper")
+    assert "miniature" in measured[0][0] and measured[1][:2] == ["ACA", "not run"]
+    assert [row[1:3] for row in beside[1:4]] == [
+        ["measured", "not run"],
+        ["the paper's", "125.33"],
+        ["difference", "-"],
+    ]
+    assert float(beside[6][2]) == pytest.approx(float(measured[2][1]) - 12, abs=0.06)
+    assert {cell for row in rows("taigen-table7")[1:] for cell in row[1:]} == {"not run"}
+
+
+def test_figures_of_every_kind_are_drawn():
+    taigen = {"recipe": "paper", "t": 4, "window": [3, 2], "iterations": 1}
+    kinds = ("samples", "histograms", "gradcam", "angles", "mixing-step")
+    rows = [{"label": "$x$"}]
+    study = {
+        "study": "s",
+        "datasets": {"d": FASHION | {"limit": {"train": 300, "val": 20, "test": 40}}},
+        "classifiers": {"cnn": {"model": "builtin:small-cnn", "train": {"steps": 40}}},
+        "diffusion": {"ddpm": "builtin:fashion-ddpm"},
+        "experiments": {"e": {"targets": "cnn", "images": 2, "methods": {"taigen": taigen}}},
+        "tables": {
+            "t": {"title": "t", "measure": "error", "rows": rows, "columns": rows, "chart": "bars"}
+        },
+        "figures": {kind: {"title": kind, "kind": kind, "rows": rows} for kind in kinds},
+    }
+    root = run_study(study, skip=())
+    assert {file.stem for file in root.glob("figures/*.png")} == {
+        *kinds,
+        "bars",
+        "success-vs-distortion",
+    }
+    assert (root / "report.html").read_text("utf-8").count('class="figure"') == 7

@@ -1,0 +1,184 @@
+"""The real workflow, through the commands that users type."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import CPU, ROOT, clothes_folder, riskgen, run_study, samples, write_yaml
+from PIL import Image
+
+from riskgen.errors import UserError
+from riskgen.models.classifier import Classifier
+from riskgen.runtime.tensors import to_tensor
+
+ODD = "<i>my</i> $(net) & {co}"
+
+
+def small_study(**changes):
+    return {
+        "study": "small one",
+        "datasets": {
+            "d": {"path": "builtin:fashion", "limit": {"train": 400, "val": 150, "test": 100}}
+        },
+        "classifiers": {ODD: {"model": "builtin:small-cnn", "train": {"steps": 40}}},
+        "diffusion": {"unclip": "builtin:fashion-unclip", "ddpm": "builtin:fashion-ddpm"},
+        "experiments": {
+            "generate": {
+                "targets": [ODD],
+                "per_category": 2,
+                "methods": {
+                    "riskydiff": {"diffusion": "unclip", "steps": 3, "pilot_images": 4},
+                    "unguided": {"diffusion": "unclip", "steps": 3},
+                },
+                "retrain": {"seeds": 1, "methods": ["riskydiff"]},
+            },
+            "attack": {"targets": [ODD], "images": 6, "methods": {"taigen": {"diffusion": "ddpm"}}},
+        },
+    } | changes
+
+
+def image_times(root):
+    return {file: file.stat().st_mtime_ns for file in root.glob("images/*/*.png")}
+
+
+def test_a_study_runs_once_and_its_records_describe_the_files():
+    config = small_study()
+    riskgen("run", write_yaml(config), "--cores", "2")
+    root = Path("results/small one")
+    rows = samples(root)
+    assert rows.groupby("method").size().to_dict() == {"riskydiff": 20, "unguided": 20, "taigen": 6}
+    assert set(rows["target"]) == {ODD} and (rows["seconds"] > 0).all()
+    assert rows["source_id"].isna().equals(rows["experiment"] == "generate")
+
+    def read(files):
+        return np.stack([np.asarray(Image.open(root / file)) for file in files])
+
+    classifier = Classifier.load(next(root.glob("classifiers/*")), CPU)
+    with torch.no_grad():
+        answers = classifier(to_tensor(read(rows["file"]), CPU.device)).argmax(1)
+    assert answers.tolist() == rows["prediction"].tolist()
+    attacked = rows[rows["method"] == "taigen"]
+    gaps = read(attacked["file"]).astype(int) - read(attacked["source_file"])
+    assert attacked["linf"].tolist() == pytest.approx(np.abs(gaps).max((1, 2, 3)) / 255)
+
+    risky = rows[rows["method"] == "riskydiff"]
+    verified = ((risky["prediction"] != risky["label"]) & (risky["judge"] == risky["label"])).sum()
+    table = pd.read_csv(root / "tables/generate-results.csv").set_index("Method")
+    assert f"({verified}/20;" in table["Verified failures, %"]["riskydiff"]
+    assert "FID" not in table and "n = 20 and" in table["FD (judge features)"]["riskydiff"]
+    retraining = pd.read_csv(root / "retraining.csv").set_index("augmentation")
+    assert retraining["added"].to_dict() == {
+        "original": 0,
+        "mixup": 0,
+        "riskydiff": (risky["judge"] == risky["label"]).sum(),
+    }
+    assert json.loads((root / "provenance.json").read_bytes())["format_version"] == 1
+    page = (root / "report.html").read_text("utf-8")
+    assert "&lt;i&gt;my&lt;/i&gt;" in page and "<i>" not in page and "The pilot chose" in page
+    assert not re.search(r"(src|href)=\"http", page)
+
+    assert "Nothing to be done" in riskgen(
+        "run", write_yaml(config | {"batch_size": 3, "threads": 2}), "-n"
+    )
+
+
+def test_only_changed_images_are_made_again():
+    config = small_study()
+    del config["experiments"]["generate"]["retrain"]
+    before = image_times(root := run_study(config))
+    config["experiments"]["generate"] |= {"per_category": 3, "categories_per_shard": 4}
+    config["experiments"]["attack"] |= {"images": 7, "images_per_shard": 2}
+    config["experiments"]["attack"]["methods"]["pgd"] = {}
+    config["datasets"]["d"]["judge"] = "builtin:small-resnet"
+    (damaged := next(iter(before))).write_bytes(b"cut short")
+    after = image_times(run_study(config))
+    assert len(after) == 30 + 30 + 7 + 7 == len(samples(root))
+    assert [file for file in before if after[file] != before[file]] == [damaged]
+
+    config["classifiers"][ODD]["train"]["steps"] = 41
+    retrained = image_times(run_study(config))
+    assert {file.parent.name.split("-")[0] for file in after if retrained[file] == after[file]} == {
+        "unguided"
+    }
+
+
+def test_sharding_and_batch_size_do_not_change_the_images():
+    def images(name, batch_size, **sharding):
+        config = small_study(study=name, batch_size=batch_size)
+        config["datasets"]["d"]["judge"] = "none"
+        config["experiments"] = {
+            "g": config["experiments"]["generate"] | sharding | {"retrain": None}
+        }
+        config["experiments"]["g"]["methods"] = {"unguided": {"diffusion": "unclip", "steps": 2}}
+        root = run_study(config)
+        return np.stack(
+            [np.asarray(Image.open(root / file), int) for file in samples(root)["file"]]
+        )
+
+    assert np.abs(images("a", 20) - images("b", 3, categories_per_shard=3)).max() <= 1
+
+
+def test_scoring_refuses_an_image_that_was_changed():
+    from riskgen.planning.plan import make_plan
+    from riskgen.stages.context import run_job
+    from riskgen.study.load import load_study
+
+    config = small_study(experiments={"a": {"targets": [ODD], "images": 2, "methods": ["pgd"]}})
+    config["datasets"]["d"]["judge"] = "none"
+    Image.new("RGB", (28, 28)).save(next(iter(image_times(run_study(config)))))
+    output, node = next(iter(make_plan(load_study(config)).graph.of_rule("score").items()))
+    with pytest.raises(UserError, match="changed after it was made"):
+        run_job(node.job, output, CPU.settings)
+
+
+def test_the_checkout_runs_the_demo_and_takes_overrides():
+    command = [
+        sys.executable,
+        "-m",
+        "snakemake",
+        "-s",
+        ROOT / "Snakefile",
+        "-n",
+        "--config",
+        "study=other",
+    ]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "results/other/report.html" in output and "results/demo" not in output
+
+
+def test_errors_reach_the_terminal_and_changed_data_is_noticed():
+    config = {
+        "study": "s",
+        "datasets": {"d": clothes_folder("my photos", 5)},
+        "classifiers": {"c": {"model": "builtin:small-cnn"}},
+    }
+    output = riskgen("run", write_yaml(config | {"sead": 1}), succeeds=False)
+    assert "Did you mean 'seed'?" in output and "Traceback" not in output
+
+    index = ("run", write_yaml(config), "results/s/work/data/d")
+    riskgen(*index)
+    Path("my photos/bag/.DS_Store").write_text("litter")
+    assert "Nothing to be done" in riskgen(*index)
+    Path("my photos/bag/3.png").write_text("not a picture")
+    assert "riskgen: my photos/bag/3.png is not a readable image" in riskgen(*index, succeeds=False)
+
+
+def test_init_writes_a_study_that_check_accepts(fashion_run):
+    clothes_folder("photos", 12, ["bag", "T-shirt"])
+    assert "24 images in 2 classes" in riskgen("init", "photos", "builtin:small-cnn")
+    assert "exists" in riskgen("init", "photos", "builtin:small-cnn", succeeds=False)
+    study = Path("study.yaml")
+    study.write_text(study.read_text().replace("google/ddpm-cifar10-32", '"builtin:fashion-ddpm"'))
+    output = riskgen("check", study)
+    assert (
+        "gradients flow" in output
+        and "Method taigen on mine: about" in output
+        and "Peak memory" in output
+    )
+    assert not Path("results").exists()

@@ -1,0 +1,154 @@
+EMBED_IMAGES = Planned("embed_images")
+
+
+rule embed_images:
+    """Embed the validation images with the backbone's image encoder."""
+    input:
+        EMBED_IMAGES.input,
+    output:
+        EMBED_IMAGES.output,
+    log:
+        EMBED_IMAGES.log,
+    benchmark:
+        EMBED_IMAGES.benchmark
+    conda:
+        ENVIRONMENT
+    threads: EMBED_IMAGES.threads
+    resources:
+        mem_mb=EMBED_IMAGES.mem_mb,
+        runtime=EMBED_IMAGES.runtime,
+        gpu=EMBED_IMAGES.gpu,
+    params:
+        job=EMBED_IMAGES.job,
+    script:
+        "../scripts/run_job.py"
+
+
+EMBED_TEXT = Planned("embed_text")
+
+
+rule embed_text:
+    """Embed each category's prompt for the conformity score."""
+    input:
+        EMBED_TEXT.input,
+    output:
+        EMBED_TEXT.output,
+    log:
+        EMBED_TEXT.log,
+    benchmark:
+        EMBED_TEXT.benchmark
+    conda:
+        ENVIRONMENT
+    threads: EMBED_TEXT.threads
+    resources:
+        mem_mb=EMBED_TEXT.mem_mb,
+        runtime=EMBED_TEXT.runtime,
+        gpu=EMBED_TEXT.gpu,
+    params:
+        job=EMBED_TEXT.job,
+    script:
+        "../scripts/run_job.py"
+
+
+FIT_ERROR_PREDICTOR = Planned("fit_error_predictor")
+
+
+rule fit_error_predictor:
+    """Learn from an embedding whether the target errs."""
+    input:
+        FIT_ERROR_PREDICTOR.input,
+    output:
+        FIT_ERROR_PREDICTOR.output,
+    log:
+        FIT_ERROR_PREDICTOR.log,
+    benchmark:
+        FIT_ERROR_PREDICTOR.benchmark
+    conda:
+        ENVIRONMENT
+    threads: FIT_ERROR_PREDICTOR.threads
+    resources:
+        mem_mb=FIT_ERROR_PREDICTOR.mem_mb,
+        runtime=FIT_ERROR_PREDICTOR.runtime,
+        gpu=FIT_ERROR_PREDICTOR.gpu,
+    params:
+        job=FIT_ERROR_PREDICTOR.job,
+    script:
+        "../scripts/run_job.py"
+
+
+SCREEN = Planned("screen")
+
+
+rule screen:
+    """Draw each sample's embedding from its category's Gaussian."""
+    input:
+        SCREEN.input,
+    output:
+        SCREEN.output,
+    log:
+        SCREEN.log,
+    benchmark:
+        SCREEN.benchmark
+    conda:
+        ENVIRONMENT
+    threads: SCREEN.threads
+    resources:
+        mem_mb=SCREEN.mem_mb,
+        runtime=SCREEN.runtime,
+        gpu=SCREEN.gpu,
+    params:
+        job=SCREEN.job,
+    script:
+        "../scripts/run_job.py"
+
+
+PILOT = Planned("pilot")
+
+
+rule pilot:
+    """Choose RiskyDiff's scale and vet its shortcuts, on samples that are not reported."""
+    input:
+        PILOT.input,
+    output:
+        PILOT.output,
+    log:
+        PILOT.log,
+    benchmark:
+        PILOT.benchmark
+    conda:
+        ENVIRONMENT
+    threads: PILOT.threads
+    resources:
+        mem_mb=PILOT.mem_mb,
+        runtime=PILOT.runtime,
+        gpu=PILOT.gpu,
+    params:
+        job=PILOT.job,
+    script:
+        "../scripts/run_job.py"
+
+
+GENERATE = Planned("generate")
+
+
+rule generate:
+    """Generate one shard: whole categories, for one method and target."""
+    input:
+        GENERATE.input,
+    output:
+        GENERATE.output,
+    log:
+        GENERATE.log,
+    benchmark:
+        GENERATE.benchmark
+    conda:
+        ENVIRONMENT
+    threads: GENERATE.threads
+    resources:
+        mem_mb=GENERATE.mem_mb,
+        runtime=GENERATE.runtime,
+        gpu=GENERATE.gpu,
+    params:
+        job=GENERATE.job,
+    script:
+        "../scripts/run_job.py"

@@ -1,0 +1,180 @@
+LOAD_CLASSIFIER = Planned("load_classifier")
+
+
+rule load_classifier:
+    """Settle a ready-made classifier's preprocessing and class order."""
+    input:
+        LOAD_CLASSIFIER.input,
+    output:
+        LOAD_CLASSIFIER.output,
+    log:
+        LOAD_CLASSIFIER.log,
+    benchmark:
+        LOAD_CLASSIFIER.benchmark
+    conda:
+        ENVIRONMENT
+    threads: LOAD_CLASSIFIER.threads
+    resources:
+        mem_mb=LOAD_CLASSIFIER.mem_mb,
+        runtime=LOAD_CLASSIFIER.runtime,
+        gpu=LOAD_CLASSIFIER.gpu,
+    params:
+        job=LOAD_CLASSIFIER.job,
+    script:
+        "../scripts/run_job.py"
+
+
+TRAIN_CLASSIFIER = Planned("train_classifier")
+
+
+rule train_classifier:
+    """Train a classifier that has no weights of its own, or fine-tune one."""
+    input:
+        TRAIN_CLASSIFIER.input,
+    output:
+        TRAIN_CLASSIFIER.output,
+    log:
+        TRAIN_CLASSIFIER.log,
+    benchmark:
+        TRAIN_CLASSIFIER.benchmark
+    conda:
+        ENVIRONMENT
+    threads: TRAIN_CLASSIFIER.threads
+    resources:
+        mem_mb=TRAIN_CLASSIFIER.mem_mb,
+        runtime=TRAIN_CLASSIFIER.runtime,
+        gpu=TRAIN_CLASSIFIER.gpu,
+    params:
+        job=TRAIN_CLASSIFIER.job,
+    script:
+        "../scripts/run_job.py"
+
+
+FIT_JUDGE = Planned("fit_judge")
+
+
+rule fit_judge:
+    """Fit the model that checks whether images keep their label."""
+    input:
+        FIT_JUDGE.input,
+    output:
+        FIT_JUDGE.output,
+    log:
+        FIT_JUDGE.log,
+    benchmark:
+        FIT_JUDGE.benchmark
+    conda:
+        ENVIRONMENT
+    threads: FIT_JUDGE.threads
+    resources:
+        mem_mb=FIT_JUDGE.mem_mb,
+        runtime=FIT_JUDGE.runtime,
+        gpu=FIT_JUDGE.gpu,
+    params:
+        job=FIT_JUDGE.job,
+    script:
+        "../scripts/run_job.py"
+
+
+PREDICT = Planned("predict")
+
+
+rule predict:
+    """Classify the real images, and stop early if accuracy or gradients look wrong."""
+    input:
+        PREDICT.input,
+    output:
+        PREDICT.output,
+    log:
+        PREDICT.log,
+    benchmark:
+        PREDICT.benchmark
+    conda:
+        ENVIRONMENT
+    threads: PREDICT.threads
+    resources:
+        mem_mb=PREDICT.mem_mb,
+        runtime=PREDICT.runtime,
+        gpu=PREDICT.gpu,
+    params:
+        job=PREDICT.job,
+    script:
+        "../scripts/run_job.py"
+
+
+TRAIN_BACKBONE = Planned("train_backbone")
+
+
+rule train_backbone:
+    """Fit a compact diffusion backbone to the training images."""
+    input:
+        TRAIN_BACKBONE.input,
+    output:
+        TRAIN_BACKBONE.output,
+    log:
+        TRAIN_BACKBONE.log,
+    benchmark:
+        TRAIN_BACKBONE.benchmark
+    conda:
+        ENVIRONMENT
+    threads: TRAIN_BACKBONE.threads
+    resources:
+        mem_mb=TRAIN_BACKBONE.mem_mb,
+        runtime=TRAIN_BACKBONE.runtime,
+        gpu=TRAIN_BACKBONE.gpu,
+    params:
+        job=TRAIN_BACKBONE.job,
+    script:
+        "../scripts/run_job.py"
+
+
+OPEN_BACKBONE = Planned("open_backbone")
+
+
+rule open_backbone:
+    """Recognise a backbone, convert OpenAI's format, and hash the weights."""
+    input:
+        OPEN_BACKBONE.input,
+    output:
+        OPEN_BACKBONE.output,
+    log:
+        OPEN_BACKBONE.log,
+    benchmark:
+        OPEN_BACKBONE.benchmark
+    conda:
+        ENVIRONMENT
+    threads: OPEN_BACKBONE.threads
+    resources:
+        mem_mb=OPEN_BACKBONE.mem_mb,
+        runtime=OPEN_BACKBONE.runtime,
+        gpu=OPEN_BACKBONE.gpu,
+    params:
+        job=OPEN_BACKBONE.job,
+    script:
+        "../scripts/run_job.py"
+
+
+RETRAIN = Planned("retrain")
+
+
+rule retrain:
+    """Train a target again with one arm's images added, and test it."""
+    input:
+        RETRAIN.input,
+    output:
+        RETRAIN.output,
+    log:
+        RETRAIN.log,
+    benchmark:
+        RETRAIN.benchmark
+    conda:
+        ENVIRONMENT
+    threads: RETRAIN.threads
+    resources:
+        mem_mb=RETRAIN.mem_mb,
+        runtime=RETRAIN.runtime,
+        gpu=RETRAIN.gpu,
+    params:
+        job=RETRAIN.job,
+    script:
+        "../scripts/run_job.py"

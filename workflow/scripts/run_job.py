@@ -1,0 +1,3 @@
+from riskgen.workflow import run_rule
+
+run_rule(snakemake)  # noqa: F821 (Snakemake provides it)
