@@ -45,6 +45,4 @@ if __name__ == "__main__":
     best = table.drop("fast")["verified/s"].idxmax()
     table["ratio"] = table["verified/s"] / table["verified/s"][best]
     show(f"RiskyDiff on the demo's backbone; ratios against '{best}'", table)
-    print(
-        f"The pilot chose {pilot.chosen} in {pilot.seconds:.0f} s, once, which is not counted above."
-    )
+    print(f"The pilot chose {pilot.chosen} in {pilot.seconds:.0f} s, which is not counted above.")

@@ -70,5 +70,6 @@ if __name__ == "__main__":
         timed(1)  # imports
         table = pd.DataFrame({"usual, s": timed(1), "ten times, s": timed(10)})
     table["ratio"] = table["ten times, s"] / table["usual, s"]
-    title = f"1,000 real images, 200 generated, 200 attacked, 2,000 features; {torch.get_num_threads()} threads"
+    usual = "1,000 real images, 200 generated, 200 attacked, 2,000 features"
+    title = f"Usual: {usual}; {torch.get_num_threads()} threads"
     show(title, table.sort_values("ten times, s", ascending=False))

@@ -1,6 +1,6 @@
 """TAIGen's recipes with google/ddpm-cifar10-32 and ResNet-20, beside MI-FGSM at the same PSNR.
 
-Needs the CIFAR-10 files of docs/examples.md in data/, or in the folder that RISKGEN_TEST_DATA names.
+Needs the CIFAR-10 files of docs/examples.md in data/, or where RISKGEN_TEST_DATA points.
 The recipes were tuned on test images 3000 to 3047 of the seeded order; this takes the first 256.
 """
 

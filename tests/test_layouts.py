@@ -199,6 +199,9 @@ def test_label_tables_as_spreadsheets_save_them(text):
         (CLEAN.replace("dog", ""), "line 3: img/b.png has no label"),
         (CLEAN.replace("dog", "dog,big"), "line 3: too many cells"),
         ("file,label,class\nimg/a.png,1,cat\n", "label, class could each be the label"),
+        ("file,split\nimg/a.png,train\n", "set `label_column`"),
+        ("file,label\nimg/a.png,1\nimg/b.png,#DIV/0!\n", "line 3: img/b.png has no label"),
+        ("file,label\nimg/a.png,1\nimg/b.png,2\nimg/c.png,about 2\n", "'about 2' among numbers"),
         ("file,kind,age\nimg/a.png,cat,3\n", "set `label_column`"),
     ],
 )
@@ -211,7 +214,7 @@ def test_ambiguous_tables_name_the_cause(text, message):
 
 def test_numbered_labels_are_ordered_as_numbers():
     make_files(".", ["a.png", "b.png", "c.png"])
-    Path("labels.csv").write_text("file,label\na.png,10\nb.png,2.0\nc.png,2\n")
+    Path("labels.csv").write_text("file,label\na.png,1.0E+01\nb.png,2.0\nc.png,2\n")
     assert column(index(Path("labels.csv")), "label") == {"a.png": 1, "b.png": 0, "c.png": 0}
 
 

@@ -33,8 +33,8 @@ classifiers:
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]
 
-  wrn-28-10: {dataset: cifar10, model: "builtin:wrn-28-10", train: cifar}
-  wrn-70-16: {dataset: cifar10, model: "builtin:wrn-70-16", train: cifar}
+  cifar-small: {dataset: cifar10, model: "builtin:wrn-28-10", train: cifar}
+  cifar-large: {dataset: cifar10, model: "builtin:wrn-70-16", train: cifar}
 
   eyeglasses: &attribute {dataset: eyeglasses, model: "builtin:celeba-attribute", train: celeba}
   smiling: {<<: *attribute, dataset: smiling}
@@ -42,7 +42,7 @@ classifiers:
 
 diffusion:
   adm: {path: "https://openaipublic.blob.core.windows.net/diffusion/jul-2021/256x256_diffusion_uncond.pt"}
-  cifar-ddpm: {path: google/ddpm-cifar10-32}
+  ddpm: {path: google/ddpm-cifar10-32}
   celeba-ddpm: {path: google/ddpm-ema-celebahq-256}
   unclip: {path: sd2-community/stable-diffusion-2-1-unclip}
 
@@ -84,17 +84,17 @@ experiments:
       taigen: {<<: *on-celeba, t: 100, eps: 4/255, window: [27-22, 21-17, 20-18]}
       one-step: {<<: *on-celeba, t: 100, window: 19}
   cifar10:
-    targets: [wrn-28-10, wrn-70-16]
+    targets: [cifar-small, cifar-large]
     images: 512
     features: none
     methods:
-      reconstruction: &on-cifar {diffusion: cifar-ddpm, recipe: paper}
+      reconstruction: &on-cifar {diffusion: ddpm, recipe: paper}
       taigen: {<<: *on-cifar, eps: [4/255, 8/255], early_stopping: [false, true]}
   purified:
-    targets: [wrn-28-10]
+    targets: [cifar-small]
     images: 512
     features: none
-    defence: {diffusion: cifar-ddpm, t: 100}
+    defence: {diffusion: ddpm, t: 100}
     images_per_shard: 16
     methods:
       spsa: {eps: 8/255}
@@ -188,8 +188,8 @@ tables:
     experiment: cifar10
     stub: [Model, ε]
     rows:
-      - {label: WideResNet-28-10, target: wrn-28-10, parts: &budgets [{label: 4/255, method: taigen eps=4/255}, {label: 8/255, method: taigen eps=8/255}]}
-      - {label: WideResNet-70-16, target: wrn-70-16, parts: *budgets}
+      - {label: WideResNet-28-10, target: cifar-small, parts: &budgets [{label: 4/255, method: taigen eps=4/255}, {label: 8/255, method: taigen eps=8/255}]}
+      - {label: WideResNet-70-16, target: cifar-large, parts: *budgets}
     columns:
       - {label: Classifier Acc., method: reconstruction, measure: clean_accuracy}
       - {label: Clean Acc., method: reconstruction, measure: accuracy}
@@ -218,7 +218,7 @@ tables:
   taigen-table7:
     title: Image quality on CIFAR-10 at ε = 4/255
     experiment: cifar10
-    target: wrn-28-10
+    target: cifar-small
     stub: Images
     rows:
       - {label: Clean, method: reconstruction}
@@ -266,7 +266,7 @@ figures:
     title: Angle between the forward and the reverse process on CIFAR-10
     kind: angles
     experiment: cifar10
-    target: wrn-28-10
+    target: cifar-small
     images: 2
     rows:
       - {label: reconstruction, method: reconstruction}
@@ -275,7 +275,7 @@ figures:
     title: CIFAR-10 images attacked at ε = 8/255
     kind: samples
     experiment: cifar10
-    target: wrn-28-10
+    target: cifar-small
     rows: [*cifar-attack]
   taigen-figure6:
     title: Grad-CAM for the true class
@@ -292,6 +292,6 @@ figures:
     title: The mixing step, beside the window in use
     kind: mixing-step
     rows:
-      - {label: CIFAR-10, experiment: cifar10, target: wrn-28-10, method: taigen eps=8/255 early_stopping=false}
+      - {label: CIFAR-10, experiment: cifar10, target: cifar-small, method: taigen eps=8/255 early_stopping=false}
       - {label: CelebA-HQ, experiment: gender, method: taigen}
       - {label: ImageNet, experiment: transfer, target: resnet, method: taigen}

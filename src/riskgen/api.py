@@ -101,10 +101,9 @@ def generate(
         return draw_embeddings(embeds[run.labels == label], noise, risk, max_draws)
 
     if isinstance(options, RiskyDiff) and options.scale == "auto":
+        checker = None if judge is None else run.wrapped(judge)
         trial = pilot_samples(run.row, run.models, prompts, draw)
-        pilot = run_pilot(
-            run.row, run.models, judge and run.wrapped(judge), trial, seed, run.hardware
-        )
+        pilot = run_pilot(run.row, run.models, checker, trial, seed, run.hardware)
         run.row = run.row.changed(**pilot.chosen)
     ids = {label: sample_ids(label, per_category) for label in prompts}
     chosen = torch.cat([draw(label, each).embeds for label, each in ids.items()])

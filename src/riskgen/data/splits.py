@@ -25,7 +25,7 @@ def divide(
     table["luck"] = [derive_seed(seed, digest) for digest in table["digest"]]
     table = table.sort_values("luck", ignore_index=True)
     if seed is not None:
-        _complete(table, spec.holdout, needs, notes)
+        _complete(table, {str(k): v for k, v in spec.holdout.items()}, needs, notes)
     table["rank"] = _position_in_class(table)
     table = table.sort_values(["rank", "luck"], ignore_index=True)
     for split, most in spec.limit.items():

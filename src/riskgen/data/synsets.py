@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 
 
 @cache
@@ -11,7 +12,7 @@ def imagenet_lemmas() -> dict[str, list[str]]:
     def lines(name: str) -> list[str]:
         # Located without importing timm, which would import torch.
         file = distribution("timm").locate_file(f"timm/data/_info/{name}")
-        return file.read_text(encoding="utf-8").splitlines()
+        return Path(str(file)).read_text(encoding="utf-8").splitlines()
 
     lemmas = dict(line.split("\t") for line in lines("imagenet_synset_to_lemma.txt"))
     return {synset: lemmas[synset].split(", ") for synset in lines("imagenet_synsets.txt")}

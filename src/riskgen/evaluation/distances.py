@@ -11,10 +11,18 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     If each covariance is R'R, the trace of that root is the sum of the singular values of R1 R2'.
     """
     first, second = first.astype(np.float64), second.astype(np.float64)
-    a, b = (np.linalg.qr((x - x.mean(0)) / np.sqrt(len(x) - 1), mode="r") for x in (first, second))
+    a, b = _covariance_root(first), _covariance_root(second)
     gap = np.square(first.mean(0) - second.mean(0)).sum()
     overlap = np.linalg.svd(a @ b.T, compute_uv=False).sum()
     return max(0.0, float(gap + np.square(a).sum() + np.square(b).sum() - 2 * overlap))
+
+
+def _covariance_root(features: np.ndarray) -> np.ndarray:
+    centred = (features - features.mean(0)) / np.sqrt(len(features) - 1)
+    if len(centred) <= centred.shape[1]:
+        return centred
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    return np.sqrt(variances.clip(0))[:, None] * axes.T
 
 
 def kernel_distance(first: np.ndarray, second: np.ndarray) -> float:

@@ -42,8 +42,7 @@ def risky_direction(
         match = models.unclip.image_encoder(images) * models.text_embeds[batch.labels]
         (conformity,) = torch.autograd.grad(match.sum(), images)
         if settings.balanced:
-            slope = F.normalize(slope, dim=(1, 2, 3), eps=1e-30)
-            slope += settings.conformity * F.normalize(conformity, dim=(1, 2, 3), eps=1e-30)
+            slope = unit(slope, 2, batch) + settings.conformity * unit(conformity, 2, batch)
         else:
             # Cross-entropy's slope in `odds` is 1 - p, and only its ratio to lambda matters.
             share = torch.sigmoid(F.logsigmoid(odds) - math.log(settings.conformity))

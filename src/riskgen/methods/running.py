@@ -43,7 +43,8 @@ def working_size(row: MethodRow, models: Models, samples: Samples) -> tuple[int,
     if row.info.backbone == "unclip":
         sizes = [(row.settings.model_dump()["size"] or models.unclip.size,) * 2]
     else:
-        sizes = [tuple(samples.inputs([0]).shape[2:])]
+        *_, height, width = samples.inputs([0]).shape
+        sizes = [(height, width)]
     if row.settings.uses_target:
         sizes.append(models.classifier.view.size)
     return max(sizes)

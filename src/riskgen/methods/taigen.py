@@ -1,7 +1,6 @@
 """TAIGen (Roy et al.), Algorithms 1 and 2 as one chain, and the step of our own recipes."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -26,6 +25,7 @@ def taigen(
     """`carried` is what a step keeps for each image besides its sample."""
     batch = batch.with_noise("chain")
     results, start = batch.inputs.clone(), to_signed(batch.inputs)
+    step: Callable[..., tuple[Tensor, Tensor, Tensor]]
     if settings.through_denoiser:
         step, sample, carried = denoiser_step, start, torch.zeros_like(start)
     else:
@@ -61,9 +61,7 @@ def chain_step(
     """The paper's step: reverse diffusion, then in the window Equation 6 and the masked blend."""
     attacks = settings.eps > 0 and settings.window[0] >= t >= settings.window[1]
     looks = attacks and settings.attention_channels != "none"
-    with (
-        models.ddpm.attention(settings.attention_blocks) if looks else nullcontext([]) as attention
-    ):
+    with models.ddpm.attention(settings.attention_blocks if looks else None) as attention:
         estimate = models.ddpm.estimate(sample, t)
     sample = attacked = models.ddpm.reverse(estimate, t, batch.noise.like(sample))
     if attacks:

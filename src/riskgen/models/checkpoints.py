@@ -32,7 +32,9 @@ class _Inert:
 
 def _stand_in(name: str) -> tuple[type, str]:
     # torch's restricted unpickler fills only plain dictionaries, such as Lightning's AttributeDict.
-    as_dict = {"__new__": lambda *_: OrderedDict()} if "dict" in name.lower() else {}
+    as_dict: dict[str, Any] = (
+        {"__new__": lambda *_: OrderedDict()} if "dict" in name.lower() else {}
+    )
     return type("Inert", (_Inert,), as_dict), name
 
 

@@ -60,7 +60,8 @@ def _by_name(data: DatasetCard, aliases: list[list[str]]) -> dict[int, int]:
                 outputs_of[folded(spelling)].add(output)
     found = {}
     for label, category in enumerate(data.classes):
-        outputs = outputs_of.get(folded(category.key)) or outputs_of.get(folded(category.name), ())
+        keys = folded(category.key), folded(category.name)
+        outputs = next((outputs_of[key] for key in keys if key in outputs_of), set())
         if len(outputs) == 1:
             found[label] = next(iter(outputs))
         elif label in data.labels and outputs:

@@ -55,7 +55,7 @@ class Ddpm:
         return estimate.ancestral(self.signal[t], self.signal[t - 1], noise)
 
     @contextmanager
-    def attention(self, blocks: str) -> Iterator[list[Tensor]]:
+    def attention(self, blocks: str | None) -> Iterator[list[Tensor]]:
         """Collect, for each self-attention layer that runs, how much each position is attended to.
 
         The layers keep their fused kernel, which never forms the weights, so these are recomputed.
@@ -73,8 +73,10 @@ class Ddpm:
             maps.append(weights.mean((1, 2)).view(len(grid), 1, *grid.shape[2:]))
 
         within = self.unet.mid_block if blocks == "mid" else self.unet
-        layers = [layer for layer in within.modules() if isinstance(layer, Attention)]
-        if not layers:
+        layers = (
+            [each for each in within.modules() if isinstance(each, Attention)] if blocks else []
+        )
+        if blocks and not layers:
             raise UserError("This DDPM has no attention. Set `attention_channels: none`.")
         with ExitStack() as hooks:
             for layer in layers:

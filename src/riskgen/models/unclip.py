@@ -110,7 +110,8 @@ class Unclip:
         timestep = torch.full((1,), step.timestep, device=self.device)
         output = self.unet(sample, timestep, text, class_labels=image).sample.float()
         if cfg != 1:
-            output = torch.lerp(*output.chunk(2), cfg)
+            unconditional, conditional = output.chunk(2)
+            output = unconditional.lerp(conditional, cfg)
         kind = self._scheduler.config.prediction_type
         return Estimate.from_output(latents, output, step.signal, kind)
 

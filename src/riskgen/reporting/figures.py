@@ -1,7 +1,7 @@
 """The study's figures."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import matplotlib as mpl
 import numpy as np
@@ -66,7 +66,8 @@ def _samples(job: jobs.Draw) -> Figure:
 
 
 def _gradcam(job: jobs.Draw) -> Figure:
-    rows, heats, last_source = [], [], None
+    rows, last_source = [], None
+    heats: list[Iterable[np.ndarray]] = []
     for panel in job.panels:
         arrays = np.load(str(panel.inspection))
         source, result = (arrays[key].transpose(0, 2, 3, 1) for key in ("source", "result"))

@@ -3,6 +3,7 @@
 import csv
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,7 +82,8 @@ def find_figure(measures: pd.DataFrame, classifier: str, measure: str) -> Figure
         if key in measures.index:
             found = measures.loc[[key]].iloc[0].dropna().to_dict()
             counts = {name: int(found[name]) for name in ("hits", "total") if name in found}
-            return Figure(*key, **{str(k): v for k, v in found.items()} | counts)
+            values: dict[str, Any] = {str(name): each for name, each in (found | counts).items()}
+            return Figure(*key, **values)
     return Figure(classifier, measure, note="not measured")
 
 

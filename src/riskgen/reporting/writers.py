@@ -97,7 +97,7 @@ def latex_text(text: str) -> str:
     def spelled(character: str) -> str:
         if character in LATEX or character.isascii():
             return LATEX.get(character, character)
-        letter, *marks = unicodedata.normalize("NFD", character)
+        letter, *marks = list(unicodedata.normalize("NFD", character))
         if letter.isascii() and len(marks) == 1 and marks[0] in ACCENTS:
             return f"\\{ACCENTS[marks[0]]}{{{letter}}}"
         return f"(U+{ord(character):04X})"  # pdfLaTeX would stop at it

@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -67,7 +67,7 @@ class Hardware:
         large = sum(weight.numel() for weight in network.parameters()) >= CPU_BFLOAT16_WEIGHTS
         return torch.bfloat16 if native and large else torch.float32
 
-    def frozen(self, network: nn.Module) -> nn.Module:
+    def frozen(self, network: nn.Module) -> Any:
         """Ready for sampling: on the device, in the working precision, channels last."""
         network.eval().requires_grad_(False)
         # nn.Module's own `to`: diffusers' override only adds a warning about float32 modules.

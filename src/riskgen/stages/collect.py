@@ -4,6 +4,7 @@ import json
 import platform
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -43,8 +44,8 @@ def collect_retraining(job: jobs.CollectRetraining, context: Context) -> None:
 
 
 def _without_formulas(rows: pd.DataFrame) -> pd.DataFrame:
-    texts = rows.select_dtypes("str")
-    return rows.assign(**{name: texts[name].map(inert, na_action="ignore") for name in texts})
+    texts = [name for name in rows if rows[name].dtype == "str"]
+    return rows.assign(**{str(name): rows[name].map(inert, na_action="ignore") for name in texts})
 
 
 def provenance(job: jobs.Provenance, context: Context) -> None:
@@ -68,7 +69,7 @@ def provenance(job: jobs.Provenance, context: Context) -> None:
 def _classifier(folder: Path) -> dict[str, object]:
     card = ClassifierCard.read(folder)
     weights = card.network.weights or card.network.origin
-    left_out = {"name": True, "class_names": True, "conventions": {"columns"}}
+    left_out: dict[str, Any] = {"name": True, "class_names": True, "conventions": {"columns"}}
     described = card.model_dump(mode="json", exclude=left_out)
     return (
         described

@@ -25,7 +25,7 @@ def inspect(job: jobs.Inspect, context: Context) -> None:
         assert shard.classifier
         classifier = Classifier.load(shard.classifier, hardware)
         records = pd.read_parquet(job.scores / "records.parquet").drop_duplicates("sample_id")
-        rows = records.set_index("sample_id").loc[samples.ids[: len(batch)]]
+        rows = records.set_index("sample_id").loc[list(samples.ids[: len(batch)])]
         results = to_tensor(Images(rows)[range(len(batch))], hardware.device)
         arrays = {"source": batch.inputs, "result": results}
         arrays |= {f"{k}_heat": gradcam(classifier, v, batch.labels) for k, v in arrays.items()}
@@ -37,4 +37,8 @@ def inspect(job: jobs.Inspect, context: Context) -> None:
         else:
             arrays = radius_curve(batch, models.ddpm)
         arrays["window"] = torch.tensor(settings.window)
-    np.savez(context.draft, **{name: values.cpu().numpy() for name, values in arrays.items()})
+    np.savez(
+        context.draft,
+        allow_pickle=False,
+        **{name: values.cpu().numpy() for name, values in arrays.items()},
+    )

@@ -101,5 +101,4 @@ def _fit_probe(
 
     fit(head, loss, [np.arange(len(labels))], recipe, seed)
     # Fold the standardisation into the layer, so that its weights are all there is to save.
-    head.weight /= std
-    head.bias -= head.weight @ mean
+    head.bias.sub_(head.weight.div_(std) @ mean)

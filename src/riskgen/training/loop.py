@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ def fit(
     epoch_steps = math.ceil((epoch_size or sum(map(len, groups))) / per_step)
     total = recipe.steps or recipe.epochs * epoch_steps
     optimizer = _optimizer(model, recipe)
-    state = {"epoch": 0, "best": -1.0, "best_epoch": 0, "best_model": None}
+    state: dict[str, Any] = {"epoch": 0, "best": -1.0, "best_epoch": 0, "best_model": None}
     if checkpoint and checkpoint.exists():
         state = torch.load(checkpoint, map_location="cpu", weights_only=True)
         model.load_state_dict(state["model"])

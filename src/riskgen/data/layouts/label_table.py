@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from decimal import Decimal
 from pathlib import Path
 
 from riskgen.data.listing import SPLIT_NAMES, Entry, Listing, first_existing, folded, is_image
@@ -16,7 +17,7 @@ HEADINGS = {
     "split": ("split", "set", "subset"),
     "domain": ("domain",),
 }
-MISSING = {"", "n/a", "#n/a", "nan", "null"}
+MISSING = re.compile(r"|n/a|#n/a|nan|null|inf|#[\w/]+[!?]", re.IGNORECASE)
 
 
 def label_table(path: Path, spec: DatasetSpec) -> Listing | None:
@@ -48,8 +49,11 @@ def label_table(path: Path, spec: DatasetSpec) -> Listing | None:
     if len({bool(entry.split) for entry in entries}) > 1:
         raise UserError(f"{table}: some rows have no split. Fill in all of them or none.")
     watched = [table, *(entry.content for entry in entries if isinstance(entry.content, Path))]
-    numbered = all(key.isdecimal() for key in keys.values())
-    ordered = sorted(keys.values(), key=int) if numbered else sorted(keys.values())
+    words = [entry for entry in entries if not entry.key.isdecimal()]
+    if len(words) == 1 and len(entries) > 2:
+        # One stray word would turn the numbers into names, and so reorder the classes.
+        raise UserError(f"{table}: {words[0].id} has the label '{words[0].key}' among numbers.")
+    ordered = sorted(keys.values()) if words else sorted(keys.values(), key=int)
     return Listing(ordered, lambda: entries, watched)
 
 
@@ -79,7 +83,9 @@ def _columns(
                     raise UserError(f"{table}: {both} could each be the {name}. Set {name}_column.")
             return row, {name: places[0] for name, places in found.items() if places}
     filled = [at for at, cell in enumerate(record) if cell]
-    if len(filled) == 2 and not any(given.values()):
+    headings = {_plain(cell) for cell in above[-1][1]} if above else set()
+    taken = headings & {*HEADINGS["split"], *HEADINGS["domain"]}
+    if len(filled) == 2 and not any(given.values()) and not taken:
         file, label = sorted(filled, key=lambda at: not _names_an_image([record[at]]))
         return len(above) - 1, {"file": file, "label": label}
     raise UserError(
@@ -99,10 +105,11 @@ def _entry(table: Path, line: int, values: dict[str, str]) -> Entry:
     file = first_existing(table.parent, *spellings)
     if file is None or not file.is_file():
         raise UserError(f"{place}: there is no file '{name}' in {table.parent}.")
-    if label.casefold() in MISSING:
+    if MISSING.fullmatch(label):
         raise UserError(f"{place}: {name} has no label.")
     if split and split.lower() not in SPLIT_NAMES:
         raise UserError(f"{place}: the split '{split}' is not train, val or test.")
-    if whole := re.fullmatch(r"(\d+)([.,]0{1,2})?", label):
-        label = str(int(whole[1]))  # a spreadsheet's 3.0 and 03 are both class 3
+    if whole := re.fullmatch(r"\d+([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label):
+        # A spreadsheet's 3.0, 03 and 3E+00 are all class 3.
+        label = str(int(Decimal(whole[0].replace(",", "."))))
     return Entry(name, label, file, SPLIT_NAMES.get(split.lower(), ""), values.get("domain", ""))

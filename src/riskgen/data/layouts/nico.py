@@ -12,7 +12,8 @@ def nico(root: Path, spec: DatasetSpec) -> Listing | None:
     if lists is None:
         return None
     images = root / "NICO_DG"
-    entries, labels = [], {}
+    entries = []
+    labels: dict[str, int] = {}
     for split in ("train", "test"):
         for file in sorted(lists.glob(f"[!.]*_{split}.txt")):
             for line in filter(str.strip, file.read_text(encoding="utf-8-sig").splitlines()):
