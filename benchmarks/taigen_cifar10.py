@@ -1,7 +1,7 @@
 """TAIGen's recipes with google/ddpm-cifar10-32 and ResNet-20, beside MI-FGSM at the same PSNR.
 
 Needs the CIFAR-10 files of docs/examples.md in data/, or where RISKGEN_TEST_DATA points.
-The recipes were tuned on test images 3000 to 3047 of the seeded order; this takes the first 256.
+The recipes were tuned on test images 3000 to 3095 of the seeded order; this takes the first 256.
 """
 
 import os
@@ -12,8 +12,8 @@ from common import fresh_run, read_samples, show
 
 DATA = Path(os.environ.get("RISKGEN_TEST_DATA", "data")).resolve()
 RESNETS = {"resnet20": "resnet20-12fca82f.th", "resnet56": "resnet56-4bfd9763.th"}
-# 11/255 is the smallest whole budget at which MI-FGSM's PSNR is no higher than that of `fast`.
-QUICK = {"fast": {"method": "taigen"}, "mifgsm": {"eps": "11/255"}}
+# 7/255 is the smallest whole budget at which MI-FGSM's PSNR is no higher than that of `fast`.
+QUICK = {"fast": {"method": "taigen"}, "mifgsm": {"eps": "7/255"}}
 MODELS = {"targets": ["resnet20"], "transfer": ["resnet56"], "features": "none"}
 STUDY = {
     "datasets": {"cifar10": str(DATA / "cifar10")},

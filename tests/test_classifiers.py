@@ -21,7 +21,10 @@ from riskgen.models.class_order import match_classes
 from riskgen.models.classifier import Classifier
 from riskgen.models.gradcam import find_layer, gradcam, unit_range
 from riskgen.models.networks import build, resize_head
+from riskgen.planning.plan import make_plan
 from riskgen.runtime.tensors import to_tensor
+from riskgen.study.load import load_study
+from riskgen.workflow import job_params
 
 CLASSES = [
     "T-shirt",
@@ -59,6 +62,15 @@ class OneLogit(torch.nn.Module):
     def forward(self, x):
         logits = self.inner(x)
         return logits[:, 1] - logits[:, 8]  # trousers against bag
+
+class Sigmoid(OneLogit):
+    def forward(self, x):
+        return torch.sigmoid(super().forward(x))
+
+def partly():
+    model = loaded()
+    model[-1].reset_parameters()
+    return model
 
 class Detached(OneLogit):
     def forward(self, x):
@@ -114,8 +126,39 @@ def test_own_models_run_under_taigen(own, form):
     assert samples(root)["zero_gradients"].sum() == 0
 
 
-def test_one_logit(own):
-    root = own(["bag", "trousers"], model="python:model.py:OneLogit", classes=None)
+def test_a_model_that_loads_itself_is_watched_and_never_half_random(own):
+    def prepared():
+        study = {
+            "study": "s",
+            "datasets": {"d": "photos"},
+            "classifiers": {"c": "python:model.py:loaded"},
+        }
+        plan = make_plan(load_study(study))
+        return job_params(plan, plan.graph.output("train_classifier", "c"))
+
+    def made():
+        return samples(own(model="python:model.py:loaded"))["sha256"].tolist()
+
+    job, images, weights = prepared(), made(), load_file("own.safetensors")
+    save_file(
+        weights | {"4.weight": weights["4.weight"] + 0.01 * torch.randn(10, 1568)},
+        "own.safetensors",
+    )
+    assert prepared() != job and not set(made()) & set(images)
+    with pytest.raises(UserError, match="leaves others random"):
+        own(model="python:model.py:partly")
+
+
+def test_timm_checkpoints_of_another_size_and_with_two_heads():
+    name = "deit_tiny_distilled_patch16_224"
+    save_file(timm.create_model(name, img_size=32, num_classes=3).state_dict(), "deit.safetensors")
+    network = build(Network(model=f"timm:{name}", weights="deit.safetensors", size=(32, 32)))[0]
+    assert network.eval()(torch.zeros(1, 3, 32, 32)).shape == (1, 3)
+
+
+@pytest.mark.parametrize("name", ["OneLogit", "Sigmoid"])
+def test_one_output(own, name):
+    root = own(["bag", "trousers"], model=f"python:model.py:{name}", classes=None)
     assert accuracy(root) > 0.9
     assert set(samples(root)["prediction_name"]) <= {"bag", "trousers"}
 
@@ -238,6 +281,8 @@ def test_a_1000_way_model_on_named_folders():
     columns, names = match_classes(data, 1000, None, None)
     assert columns[:3] == [281, 1, 0] and sorted(columns) == list(range(1000))
     assert names[:3] == ["Tabby cat", "goldfish", "tench"]
+    numbered = index(make_files("f", ["207/1.png", "281/1.png"])).card
+    assert match_classes(numbered, 1000, None, None)[0][:2] == [207, 281]
     with pytest.raises(UserError, match="could be the model's output 134, 517"):
         match_classes(index(make_files("e", ["crane/1.png", "tench/1.png"])).card, 1000, None, None)
 

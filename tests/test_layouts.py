@@ -263,3 +263,35 @@ def test_splits_are_seeded_stratified_and_only_as_deep_as_needed(seed):
 def test_a_folder_too_small_for_a_judge_is_all_attacked():
     root = make_files("d", [f"{key}/{n}.png" for key in "ab" for n in range(4)])
     assert index(root, Needs(fitting=True)).card.counts == {"test": 8}
+
+
+def test_attacked_images_come_first_from_those_that_a_training_study_holds_out():
+    root = make_files("d", [f"{key}/{n}.png" for key in "ab" for n in range(20)])
+    held_out = set(index(root, Needs(training=True)).rows("test", "val")["id"])
+    assert set(index(root, Needs(fitting=True)).rows("test", limit=16)["id"]) == held_out
+
+
+def test_splits_under_other_names():
+    root = make_files("d", [f"{s}/{s}/{c}/1.png" for s in ("seg_train", "seg_test") for c in "ab"])
+    assert index(root).card.counts == {"train": 2, "test": 2}
+    assert len(index(make_files("e", ["bullet train/1.png", "test tube/1.png"])).card.classes) == 2
+    Path("d/labels.csv").write_text(
+        "file,label,partition\nseg_train/seg_train/a/1.png,a,train\nseg_test/seg_test/a/1.png,a,eval\n"
+    )
+    assert index(Path("d/labels.csv")).card.counts == {"train": 1, "test": 1}
+
+
+def test_albums_are_not_taken_for_classes():
+    assert len(index(make_files("d", ["cat/images/1.png", "dog/images/1.png"])).card.classes) == 2
+    root = make_files(
+        "e", [f"{key}/{year}/1.png" for key in ("cat", "dog") for year in (2023, 2024)]
+    )
+    with pytest.raises(UserError, match="set `domains: false`"):
+        index(root)
+    assert set(named(index(root, domains=False)).values()) == {"cat", "dog"}
+
+
+def test_retraining_never_falls_back_on_test_images():
+    root = make_files("d", [f"{key}/{n}.png" for key in "ab" for n in range(10)])
+    with pytest.raises(UserError, match="no image is left for validation"):
+        index(root, Needs(training=True, validation=True), holdout={"val": 0})

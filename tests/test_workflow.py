@@ -81,6 +81,7 @@ def test_a_study_runs_once_and_its_records_describe_the_files():
     assert json.loads((root / "provenance.json").read_bytes())["format_version"] == 1
     page = (root / "report.html").read_text("utf-8")
     assert "&lt;i&gt;my&lt;/i&gt;" in page and "<i>" not in page and "The pilot chose" in page
+    assert "steps 3 (20)" in page, "departures from the paper are listed"
     assert not re.search(r"(src|href)=\"http", page)
 
     assert "Nothing to be done" in riskgen(

@@ -1,6 +1,10 @@
 # RiskyDiff's Tables 1 to 10 and its figures, with the paper's settings.
 # docs/reproducing.md lists the data, the cost and each departure from the paper.
 study: riskydiff
+notes:
+  - AdvDiff and AdvDiffuser run on Stable unCLIP with its text condition alone, not on their own backbones.
+  - The images that fit the Gaussians and the error predictor are never those that measure retrained accuracy.
+  - Screening is bounded, draws one image per embedding, and uses the image encoder's own normalisation.
 
 datasets:
   cifar100: {path: "download:cifar100", duplicates: drop}

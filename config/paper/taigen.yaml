@@ -1,6 +1,10 @@
 # TAIGen's Tables 1 to 8 and its figures, with the paper's settings.
 # docs/reproducing.md lists the data, the cost and each departure from the paper.
 study: taigen
+notes:
+  - TAIGen's ε is a budget for each step on the [-1, 1] scale and bounds nothing; read it beside PSNR and L∞.
+  - TAIGen runs as one chain, with Equation 1's reverse step, and stops early on the attacked image as saved.
+  - Success rates count every image, including those that the classifier got wrong before the attack.
 
 datasets:
   imagenet: {path: data/imagenet, duplicates: drop}

@@ -18,7 +18,7 @@ from riskgen.methods.pilot import pilot_samples, run_pilot
 from riskgen.methods.running import Samples, propose
 from riskgen.methods.screening import Screened, draw_embeddings, sample_ids
 from riskgen.models.cards import BackboneCard, Conventions
-from riskgen.models.classifier import Classifier, are_probabilities, predicted
+from riskgen.models.classifier import Classifier, predicted
 from riskgen.planning import origins
 from riskgen.planning.assets import fetched
 from riskgen.planning.graph import Graph
@@ -43,6 +43,7 @@ class Result:
     images: Tensor
     labels: Tensor
     predictions: Tensor
+    clean_accuracy: float  # on the images that were given
     seconds: float
     pilot: Pilot | None = None
 
@@ -90,7 +91,7 @@ def generate(
     if isinstance(options, Unguided):
         embeds = run.over(run.models.unclip.image_encoder, run.images)
     if isinstance(options, RiskyDiff) and options.screening:
-        wrong = run.over(run.models.classifier, run.images).argmax(1) != run.labels
+        wrong = run.clean_predictions != run.labels
         predictor = fit_error_predictor(embeds, wrong, options.predictor, seed)
         risk, max_draws = predictor and risk_of(predictor), options.max_draws
     if isinstance(options, RiskyDiff) and options.conformity:
@@ -139,6 +140,7 @@ class _Run:
         if self.row.info.kind != kind:
             raise UserError(f"'{method}' is a method for riskgen.{self.row.info.kind}().")
         self.models = Models(classifier=self.wrapped(model))
+        self.clean_predictions = predicted(self.over(self.models.classifier, self.images))
         if self.row.info.backbone:
             if "path" not in backbone:
                 raise UserError(f"'{method}' needs `diffusion`: a hub id, a folder or a builtin.")
@@ -165,7 +167,7 @@ class _Run:
         )
         classifier = Classifier(copy.deepcopy(model), conventions).on(self.hardware)
         sample = self.images[:16].to(self.hardware.device)
-        conventions.probabilities = are_probabilities(classifier.raw(sample), model)
+        conventions.probabilities = classifier.try_out(sample)[1]
         if not 0 <= self.labels.min() <= self.labels.max() < (count := classifier(sample).shape[1]):
             raise UserError(f"Labels must be indices of the model's {count} outputs.")
         return classifier.requires_grad_(False)
@@ -195,11 +197,12 @@ class _Run:
     def result(self, samples: Samples, pilot: Pilot | None = None) -> Result:
         everything = range(len(samples.ids))
         made = list(propose(self.row, self.models, samples, everything, self.seed, self.hardware))
+        clean = float((self.clean_predictions == self.labels).float().mean())
         images = to_tensor(np.concatenate([each.pixels for each in made]), torch.device("cpu"))
         predictions = predicted(self.over(self.models.classifier, images))
         seconds = sum(each.seconds * len(each.positions) for each in made)
         return Result(
-            images.contiguous(), torch.tensor(samples.labels), predictions, seconds, pilot
+            images.contiguous(), torch.tensor(samples.labels), predictions, clean, seconds, pilot
         )
 
 

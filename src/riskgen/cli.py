@@ -29,6 +29,8 @@ def main() -> None:
     init.add_argument("data", help="a folder of images, or a CSV of files and labels")
     init.add_argument("model", help="such as timm:resnet18 or python:model.py:build")
     init.add_argument("--weights", help="your checkpoint")
+    init.add_argument("--size", type=int, help="the side of the images that the model takes")
+    init.add_argument("--grey", action="store_true", help="the model takes one channel")
     init.add_argument("-o", "--output", type=Path, default=Path("study.yaml"))
     check = commands.add_parser("check", help="say whether a study will work, and what it costs")
     check.add_argument("study", type=Path)
@@ -42,7 +44,10 @@ def main() -> None:
         elif arguments.command == "init":
             from riskgen.scaffold import write_study
 
-            write_study(arguments.data, arguments.model, arguments.weights, arguments.output)
+            classifier = {key: getattr(arguments, key) for key in ("model", "weights", "size")}
+            if arguments.grey:
+                classifier |= {"mean": [0], "std": [1]}
+            write_study(arguments.data, classifier, arguments.output)
         else:
             from riskgen.checkup import check_study
 

@@ -4,8 +4,10 @@ import json
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from riskgen.checkup import Rehearsal
+from riskgen.data.dataset import Dataset
 from riskgen.data.layouts import list_dataset
 from riskgen.errors import UserError, some
 from riskgen.models.cards import ClassifierCard
@@ -14,6 +16,7 @@ from riskgen.study.config import DatasetSpec
 from riskgen.study.load import load_study
 
 MOST_IMAGES = 128
+USUAL_SIZE = 224
 TEMPLATE = """\
 # Written by `riskgen init`. Try it with `riskgen check {file}`, then `riskgen run {file}`.
 study: {study} # results go to results/{bare_study}/
@@ -59,15 +62,18 @@ experiments:
 """
 
 
-def write_study(data: str, model: str, weights: str | None, file: Path) -> None:
+def write_study(data: str, classifier: dict[str, Any], file: Path) -> None:
     if file.exists():
         raise UserError(f"{file} exists. Name another file with --output.")
     name = re.sub(r"[^\w.+-]+", "-", Path(data).resolve().stem).strip("-.+")[:60] or "study"
     draft = {
         "study": name,
         "datasets": {"images": {"path": data, "judge": "none"}},
-        "classifiers": {"mine": {"model": model, "weights": weights}},
+        "classifiers": {"mine": classifier},
     }
+    model, weights = classifier["model"], classifier["weights"]
+    if model.startswith("python:") and not classifier["size"] and not _one_size(data):
+        classifier["size"] = USUAL_SIZE
     study = load_study(draft)
     guessed = study.classifiers["mine"].form in ("python", "export")
     with Rehearsal(study, untrained=True) as rehearsal:
@@ -86,12 +92,12 @@ def write_study(data: str, model: str, weights: str | None, file: Path) -> None:
         weights=f"    weights: {_quoted(weights)}"
         if weights
         else "    # weights: model.safetensors",
-        origin="The model declares no preprocessing; fill these in."
+        origin="The model declares no preprocessing; these are guesses."
         if guessed
         else "As the model declares them.",
         size=list(view.size),
         resize=view.short_side or "squash",
-        normalisation="# " if guessed else "",
+        normalisation="# " if guessed and "mean" not in classifier else "",
         mean=conventions.mean,
         std=conventions.std,
         # Our recipe takes only short denoising steps, which a small DDPM can do at any size.
@@ -113,6 +119,12 @@ def _summary(data: str) -> tuple[str, int]:
     for title, found in zip(("Splits", "Domains"), zip(*counts, strict=True), strict=True):
         text += f" {title}: {some(sorted(set(found)))}." if any(found) else ""
     return text, counts.total()
+
+
+def _one_size(data: str) -> bool:
+    study = load_study({"study": "size", "datasets": {"images": data}})
+    with Rehearsal(study) as rehearsal:
+        return Dataset.read_card(rehearsal.run(rehearsal.assets.dataset("images"))).size is not None
 
 
 def _quoted(text: str) -> str:

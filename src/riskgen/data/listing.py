@@ -1,6 +1,7 @@
 """What a dataset layout reports, and helpers that the layouts share."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ IMAGE_SUFFIXES = (
 LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
 
@@ -72,6 +73,12 @@ def composed(name: str) -> str:
 
 def folded(name: str) -> str:
     return " ".join(composed(name).replace("_", " ").casefold().split())
+
+
+def split_named_in(name: str) -> str:
+    """The split in a name such as seg_train or test-00000-of-00001, if there is one."""
+    words = re.split(r"[^a-z]+", name.lower())
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
 
 
 def is_litter(name: str) -> bool:

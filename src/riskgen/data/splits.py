@@ -26,6 +26,8 @@ def divide(
     table = table.sort_values("luck", ignore_index=True)
     if seed is not None:
         _complete(table, {str(k): v for k, v in spec.holdout.items()}, needs, notes)
+    if needs.training and needs.validation and not (table["split"] == "val").any():
+        raise UserError(f"{spec.path}: no image is left for validation. Raise `holdout.val`.")
     table["rank"] = _position_in_class(table)
     table = table.sort_values(["rank", "luck"], ignore_index=True)
     for split, most in spec.limit.items():
@@ -77,16 +79,19 @@ def _complete(
             shares = {"test": 0.2, "val": 0.2} | dict(holdout)
             _move(table, "pool", shares, rest="train")
         elif needs.fitting and enough:
-            _move(table, "pool", {"val": holdout.get("val", 0.5)}, rest="test")
+            # Test first here too: a model trained by another study has not seen these images.
+            test = holdout.get("test", 1 - holdout.get("val", 0.5))
+            _move(table, "pool", {"test": test}, rest="val")
         else:
             _move(table, "pool", {}, rest="test")
         counts = table.loc[seen, "split"].value_counts().to_dict()
         notes.append(f"Divided by class: {some(f'{n} {split}' for split, n in counts.items())}.")
     elif "train" not in given and needs.training:
-        _move(table, "val", {"val": 0.25}, rest="train")
-        notes.append("There is no training split, so three quarters of val serve as one.")
+        _move(table, "val", {"val": holdout.get("val", 0.25)}, rest="train")
+        notes.append("There is no training split, so its images were taken from val.")
     elif "test" not in given:
-        _move(table, "val", {"test": 0.5 if needs.validation else 1.0}, rest="val")
+        test = holdout.get("test", 0.5 if needs.validation else 1.0)
+        _move(table, "val", {"test": test}, rest="val")
         notes.append("There is no test split, so test images were taken from val.")
     elif "val" not in given and needs.validation:
         # A ready-made model has seen the training images and makes too few errors on them.

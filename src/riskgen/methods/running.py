@@ -39,12 +39,13 @@ def batch_of(samples: Samples, positions: Sequence[int], seed: int, hardware: Ha
 
 
 def working_size(row: MethodRow, models: Models, samples: Samples) -> tuple[int, int]:
-    """The largest picture that passes through a network, which decides the batch size."""
+    """The size of picture, in memory terms, that decides the batch size."""
     if row.info.backbone == "unclip":
         sizes = [(row.settings.model_dump()["size"] or models.unclip.size,) * 2]
     else:
         *_, height, width = samples.inputs([0]).shape
-        sizes = [(height, width)]
+        # A pixel DDPM keeps about four times the activations of a classifier or a decoder.
+        sizes = [(2 * height, 2 * width) if row.info.backbone else (height, width)]
     if row.settings.uses_target:
         sizes.append(models.classifier.view.size)
     return max(sizes)

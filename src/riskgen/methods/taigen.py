@@ -12,8 +12,8 @@ from riskgen.models.ddpm import to_signed, to_unit
 from riskgen.runtime.tensors import as_saved
 from riskgen.study.methods import Taigen
 
-# A finishing step's share of `eps`.
-FINISHING_SHARE = 1 / 6
+# A finishing step's share of `eps`, and the same for images that resist the first ones.
+FINISHING_SHARE, FALLBACK_SHARE = 1 / 6, 1 / 2
 
 
 def taigen(
@@ -43,11 +43,13 @@ def taigen(
                 return results
             sample, carried, batch = sample[going], carried[going], batch.select(going)
 
-    velocity = torch.zeros_like(sample)
-    for _ in range(settings.finishing_steps if settings.eps else 0):
-        velocity = settings.momentum * velocity + ascent(models.classifier, to_unit(sample), batch)
-        sample = _moved(sample, velocity, FINISHING_SHARE * settings.eps, batch, settings)
-    results[batch.rows] = bounded(to_unit(sample), batch, settings)
+    results[batch.rows] = finished(sample, batch, models, settings, FINISHING_SHARE)
+    if settings.fallback_psnr and settings.eps:
+        going = models.classifier(as_saved(results[batch.rows])).argmax(1) == batch.labels
+        if len(batch := batch.select(going)):
+            looser = settings.model_copy(update={"psnr": settings.fallback_psnr})
+            start = to_signed(results[batch.rows])
+            results[batch.rows] = finished(start, batch, models, looser, FALLBACK_SHARE)
     return results
 
 
@@ -96,6 +98,17 @@ def denoiser_step(
     velocity = settings.momentum * velocity + unit(kept, 2, batch)
     image = _moved(image, velocity, settings.eps, batch, settings)
     return image, image, velocity
+
+
+def finished(
+    sample: Tensor, batch: Batch, models: Models, settings: Taigen, share: float
+) -> Tensor:
+    """A few small steps on the image itself, since the classifier sees it undenoised."""
+    velocity = torch.zeros_like(sample)
+    for _ in range(settings.finishing_steps if settings.eps else 0):
+        velocity = settings.momentum * velocity + ascent(models.classifier, to_unit(sample), batch)
+        sample = _moved(sample, velocity, share * settings.eps, batch, settings)
+    return bounded(to_unit(sample), batch, settings)
 
 
 def bounded(images: Tensor, batch: Batch, settings: Taigen) -> Tensor:

@@ -38,6 +38,7 @@ class Network(BaseModel):
     weights: Path | None = None
     variant: str | None = None  # torchvision's name for the weights
     channels: int = 3
+    size: tuple[int, int] | None = None  # for transformers that are built for one size
 
 
 class ClassifierCard(Card):
@@ -46,9 +47,13 @@ class ClassifierCard(Card):
     conventions: Conventions
     class_names: list[str]  # by column
     trained_here: bool
-    # False for a judge that had no images to be fitted on: it gives features but no verdicts.
+    # False for a judge that had no images to be fitted on: it gives no verdicts.
     fitted: bool = True
     sha256: str
+
+    @property
+    def has_features(self) -> bool:
+        return self.fitted or self.network.origin is not None
 
 
 class BackboneCard(Card):

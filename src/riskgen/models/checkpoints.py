@@ -1,5 +1,6 @@
 """Weights out of the checkpoints that people save, without running pickled code."""
 
+import hashlib
 import pickle
 import re
 import zipfile
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from riskgen.errors import UserError, some
@@ -46,10 +47,14 @@ def read_weights(path: Path) -> Weights:
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
         with torch.serialization.safe_globals([_stand_in(name) for name in foreign]):
             content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
+    except pickle.UnpicklingError as error:
+        cause = re.search(
+            r"Unsupported (global: GLOBAL \S+|operand \d+)|Can only [^\n]*", str(error)
+        )
         raise UserError(
-            f"{path} is damaged, or cannot be read without running code in it. "
-            "Save the model's state_dict() again."
+            f"{path} cannot be read without running code in it, or is damaged"
+            f"{f' ({cause[0]})' if cause else ''}. Save only the model's state_dict(), with "
+            "torch.save's defaults."
         ) from None
     except (OSError, SafetensorError, RuntimeError, EOFError, LookupError, ValueError) as error:
         reason = str(error).partition("\n")[0] or "it ends early"
@@ -114,5 +119,13 @@ def load_into(network: nn.Module, weights: Weights, path: Path, model: str) -> N
 
 
 def save_weights(network: nn.Module, path: Path) -> None:
-    state = network.state_dict()
-    save_file({k: v.to("cpu", copy=True).contiguous() for k, v in state.items()}, path)
+    path.write_bytes(_serialised(network))
+
+
+def state_hash(network: nn.Module) -> str:
+    return hashlib.sha256(_serialised(network)).hexdigest()
+
+
+def _serialised(network: nn.Module) -> bytes:
+    # Copies, since safetensors refuses tensors that share memory.
+    return save({k: v.to("cpu", copy=True).contiguous() for k, v in network.state_dict().items()})

@@ -25,11 +25,11 @@ def match_classes(
         found = {label: label for label in range(outputs)}
     elif outputs == len(data.labels):
         found = {label: output for output, label in enumerate(data.labels)}
+    elif all(c.key.isdecimal() and int(c.key) < outputs for c in data.classes):
+        found = {label: int(category.key) for label, category in enumerate(data.classes)}
     elif outputs == 1000 and not aliases:
         aliases = [[*lemmas, synset] for synset, lemmas in imagenet_lemmas().items()]
         found = _by_name(data, aliases)
-    elif all(c.key.isdecimal() and int(c.key) < outputs for c in data.classes):
-        found = {label: int(category.key) for label, category in enumerate(data.classes)}
     elif aliases:
         found = _by_name(data, aliases)
     else:

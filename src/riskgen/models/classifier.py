@@ -1,5 +1,6 @@
 """Any network as a function from RGB images in [0, 1] to logits in the dataset's class order."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -77,6 +78,24 @@ class Classifier(nn.Module):
             logits if self.columns is None else F.pad(logits, (0, 1), value=NEVER)[:, self.columns]
         )
 
+    def try_out(self, images: Tensor) -> tuple[int, bool]:
+        """How many outputs there are, and whether they are probabilities rather than logits."""
+        try:
+            with torch.no_grad():
+                outputs = self.raw(images)
+        except (RuntimeError, ValueError, AssertionError) as error:
+            shape = [self.mean.shape[1], *self.view.size]
+            raise UserError(
+                f"The model fails on images of shape {shape}: {error}\n"
+                "Set its size; for a greyscale model, give one number each for `mean` and `std`."
+            ) from None
+        if outputs.min() < 0 or outputs.max() > 1:
+            return outputs.shape[1], False
+        if outputs.shape[1] > 1:
+            return outputs.shape[1], bool((outputs.sum(1) - 1).abs().max() < 1e-3)
+        with torch.enable_grad():
+            return 1, _ends_in_sigmoid(self.raw(images[:1].clone().requires_grad_()))
+
     def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features are what enters the last layer."""
         if (head := head_name(self.network)) is None:
@@ -100,16 +119,13 @@ def over_images(
     return np.concatenate(list(in_batches(range(len(images)), 2 * hardware.batch_size(size), work)))
 
 
-def are_probabilities(outputs: Tensor, module: nn.Module) -> bool:
-    """Read as logits, probabilities would give nearly no gradient."""
-    if outputs.min() < 0 or outputs.max() > 1:
-        return False
-    if outputs.shape[1] > 1:
-        return bool((outputs.sum(1) - 1).abs().max() < 1e-3)
-    # One untrained logit can lie in that range by chance; a trained one does not.
-    return bool(outputs.max() - outputs.min() > 0.5) or isinstance(
-        [*module.modules()][-1], nn.Sigmoid
-    )
+def _ends_in_sigmoid(outputs: Tensor) -> bool:
+    step = outputs.grad_fn
+    while step and re.match(
+        r"(Unsafe)?View|Reshape|(Uns|S)queeze|Select|Slice|Cat|ToCopy", step.name()
+    ):
+        step = step.next_functions[0][0]
+    return step is not None and step.name().startswith("Sigmoid")
 
 
 def predicted(logits: Tensor) -> Tensor:

@@ -32,7 +32,13 @@ class Declared:
 
 def build(network: Network) -> tuple[nn.Module, Declared]:
     form, _, name = network.model.partition(":")
-    module, declared = _FORMS[form](name, network)
+    try:
+        module, declared = _FORMS[form](name, network)
+    except UserError:
+        raise
+    except Exception as error:  # users' own code runs here, and may raise anything
+        reason = f"{type(error).__name__}: {error}"
+        raise UserError(f"{network.model} could not be built. {reason}") from error
     if network.weights:
         holder = module.head if isinstance(module, Probe) else module
         head = head_name(holder)
@@ -49,12 +55,14 @@ def head_name(module: nn.Module) -> str | None:
 
 
 def resize_head(module: nn.Module, outputs: int) -> None:
-    name = head_name(module) or ""
-    head = module.get_submodule(name)
-    if isinstance(head, nn.Linear) and head.out_features != outputs:
-        module.set_submodule(name, nn.Linear(head.in_features, outputs, head.bias is not None))
-    elif isinstance(head, nn.Conv2d) and head.out_channels != outputs:
-        module.set_submodule(name, nn.Conv2d(head.in_channels, outputs, 1))
+    last = head_name(module) or ""
+    # timm's distilled models average two heads.
+    for name in ("head", last) if last == "head_dist" else (last,):
+        head = module.get_submodule(name)
+        if isinstance(head, nn.Linear) and head.out_features != outputs:
+            module.set_submodule(name, nn.Linear(head.in_features, outputs, head.bias is not None))
+        elif isinstance(head, nn.Conv2d) and head.out_channels != outputs:
+            module.set_submodule(name, nn.Conv2d(head.in_channels, outputs, 1))
 
 
 def _builtin(name: str, network: Network) -> tuple[nn.Module, Declared]:
@@ -88,7 +96,7 @@ def _torchvision(name: str, network: Network) -> tuple[nn.Module, Declared]:
     if name in ("googlenet", "inception_v3"):
         options = {"aux_logits": False, "init_weights": False, "transform_input": True}
     if name.startswith("vit_"):
-        options = {"image_size": preset.crop_size[0]}
+        options = {"image_size": (network.size or preset.crop_size)[0]}
     size = (preset.crop_size[0],) * 2
     declared = Declared(
         size, preset.resize_size[0], preset.interpolation.value, preset.mean, preset.std
@@ -105,6 +113,8 @@ def _timm(name: str, network: Network) -> tuple[nn.Module, Declared]:
     if network.origin and not network.weights:
         file = {"file": str(network.origin / "model.safetensors")}
         options |= {"pretrained": True, "pretrained_cfg_overlay": file}
+    if network.size and timm.get_pretrained_cfg_value(name, "fixed_input_size"):
+        options["img_size"] = network.size
     module = timm.create_model(name, **options)
     config = timm.data.resolve_model_data_config(module)
     size = tuple(config["input_size"][1:])
@@ -128,6 +138,8 @@ def _hf(name: str, network: Network) -> tuple[nn.Module, Declared]:
 def _from_processor(network: Network, class_names: list[str] | None = None) -> Declared:
     from transformers import AutoImageProcessor
 
+    if not Path(str(network.origin), "preprocessor_config.json").exists():
+        return Declared(class_names=class_names)
     processor = AutoImageProcessor.from_pretrained(network.origin)
     short_side = processor.size.shortest_edge
     size = (processor.size.height or short_side, processor.size.width or short_side)

@@ -110,6 +110,7 @@ class Assets:
             origin=origin and fetched(self.graph, origin),
             weights=origins.local(str(spec.weights)) if own_file else None,
             class_list=origins.local(spec.classes) if isinstance(spec.classes, str) else None,
+            companions=origins.companions(origin) if spec.form == "python" else [],
             seed=derive_seed(self.study.seed, name),
             is_judge=name not in self.study.classifiers,
         )

@@ -1,6 +1,8 @@
 """Where a study's data and weights come from: the package, the user's disk or a download."""
 
+import ast
 import json
+import os
 import re
 from pathlib import Path
 
@@ -28,7 +30,7 @@ TEXT_TOWERS = {
     1024: TextTower(model="ViT-H-14", path="laion/CLIP-ViT-H-14-laion2B-s32B-b79K"),
     768: TextTower(model="ViT-L-14-quickgelu", path="timm/vit_large_patch14_clip_224.openai"),
 }
-WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt")
+WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".th", ".tar", ".pkl")
 
 
 def local(path: str) -> Path:
@@ -74,6 +76,30 @@ def model_origin(spec: ClassifierSpec) -> Origin | None:
     if spec.form in ("python", "export"):
         return local(spec.name.rpartition(":")[0] if spec.form == "python" else spec.name)
     return None
+
+
+def companions(source: Origin | None) -> list[Path]:
+    """The checkpoints that a model's file names and the local modules that it imports, in depth."""
+    if not isinstance(source, Path) or not source.is_file():
+        return []
+    found = [source]
+    for file in found:
+        try:
+            nodes = list(ast.walk(ast.parse(file.read_bytes()))) if file.suffix == ".py" else []
+        except SyntaxError as error:
+            raise UserError(f"{file}, line {error.lineno}: {error.msg}.") from None
+        texts = [each.value for each in nodes if isinstance(each, ast.Constant)]
+        names = [text for text in texts if isinstance(text, str) and text.endswith(WEIGHT_SUFFIXES)]
+        modules = [each.name for each in nodes if isinstance(each, ast.alias)]
+        for each in nodes:
+            if isinstance(each, ast.ImportFrom) and each.module:
+                modules += [each.module, *(f"{each.module}.{part.name}" for part in each.names)]
+        for module in modules:
+            names += [module.replace(".", "/") + end for end in (".py", "/__init__.py")]
+        folders = dict.fromkeys([source.parent, file.parent, Path()])
+        near = dict.fromkeys(folder / local(name) for name in names for folder in folders)
+        found += [path for path in near if path not in found and os.path.isfile(path)]  # noqa: PTH113 (never raises)
+    return found[1:]
 
 
 def backbone_origin(path: str, revision: str | None) -> Origin:

@@ -36,6 +36,7 @@ def render_report(job: jobs.Report) -> str:
         study=job.study,
         miniature=MINIATURE if job.miniature else None,
         findings=[_finding(result, job, shown) for result in job.results],
+        rows={(each.experiment, each.method): each.row for each in job.results},
         judges={name: _judge_accuracy(file) for name, file in job.judges.items()},
         tables=[read_table(table) for table in job.tables],
         figures={title: _data_url(file.read_bytes(), "png") for title, file in job.figures.items()},

@@ -5,7 +5,7 @@ import logging
 import pandas as pd
 
 from riskgen.data.dataset import Dataset
-from riskgen.errors import UserError
+from riskgen.errors import UserError, some
 from riskgen.models.cards import ClassifierCard, Network
 from riskgen.models.checkpoints import save_weights
 from riskgen.models.classifier import Classifier
@@ -37,9 +37,9 @@ def prepare(job: jobs.Prepare, context: Context) -> None:
         card.fitted = card.trained_here = not rows.empty
         if card.fitted:
             _train(classifier, card, data, rows, recipe, job.seed, context)
-        elif isinstance(classifier.network, Probe) and job.is_judge:
+        elif job.is_judge:
             log.warning("Too few images to fit a judge: verified failures are not measured.")
-            save_weights(classifier.network.head, context.draft / WEIGHTS_FILE)
+            _save(classifier, context)
         else:
             raise UserError(f"Classifier '{job.name}' has no images to be trained on.")
         card.network.weights = context.output / WEIGHTS_FILE
@@ -90,6 +90,10 @@ def _train(
         validation=data.rows("val"),
         checkpoint=scratch / "epoch.pt",
     )
+    _save(classifier, context)
+
+
+def _save(classifier: Classifier, context: Context) -> None:
     network = classifier.network
     trained = network.head if isinstance(network, Probe) else network
     save_weights(trained, context.draft / WEIGHTS_FILE)
@@ -112,5 +116,14 @@ def _own_recipe(job: jobs.Prepare, network: Network) -> Training | None:
 
 def _loads_itself(network: Network) -> bool:
     """Whether a user's function sets the weights, rather than leaving them to chance."""
-    first, second = (list(build(network)[0].parameters()) for _ in range(2))
-    return all(a.equal(b) for a, b in zip(first, second, strict=True))
+    first, second = (dict(build(network)[0].named_parameters()) for _ in range(2))
+    random = [name for name, each in first.items() if not each.equal(second[name])]
+    learnt = [
+        k for k, each in first.items() if k not in random and each.ndim > 1 and each.std() > 0
+    ]
+    if random and learnt:
+        raise UserError(
+            f"{network.model} sets some of its weights and leaves others random ({some(random)}). "
+            "Give `weights` for all of them, or `train: finetune`."
+        )
+    return not random

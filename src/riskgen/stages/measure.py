@@ -11,7 +11,7 @@ def measure(job: jobs.Measure, context: Context) -> None:
     records = pd.read_parquet(job.scores / "records.parquet")
     clean = pd.read_parquet(job.clean_scores / "records.parquet") if job.clean_scores else None
     figures = list(rates_and_means(records, clean))
-    if job.has_features:
+    if job.has_features and (job.scores / "features.npy").exists():
         if job.clean_scores:
             real = reference = np.load(job.clean_scores / "features.npy")
         else:

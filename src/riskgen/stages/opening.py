@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -10,8 +9,9 @@ from riskgen.data.dataset import Dataset, DatasetCard, Images
 from riskgen.data.images import View
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard, Conventions, Network
+from riskgen.models.checkpoints import state_hash
 from riskgen.models.class_order import match_classes
-from riskgen.models.classifier import Classifier, are_probabilities
+from riskgen.models.classifier import Classifier
 from riskgen.models.networks import Declared, build, resize_head
 from riskgen.runtime.files import content_hash
 from riskgen.runtime.seeds import fingerprint
@@ -35,10 +35,13 @@ def open_classifier(
         origin=job.origin if spec.form in ("hf", "timm", "probe") else None,
         weights=job.origin / TORCHVISION_FILE if job.origin and spec.named_weights else job.weights,
         variant=spec.weights if spec.named_weights else None,
+        size=spec.size,
         channels=len(spec.mean or "RGB"),
     )
     torch.manual_seed(seed)
     module, declared = build(network)
+    if spec.form == "hf" and not (spec.mean or declared.mean):
+        raise UserError(f"{spec.model} has no image processor. Give its `size`, `mean` and `std`.")
     conventions = Conventions(
         view=_view(spec, declared, data.card),
         mean=spec.mean or declared.mean or [0.0] * 3,
@@ -47,10 +50,15 @@ def open_classifier(
         channels_last=spec.form not in ("python", "export"),
     )
     sample = Images(data.rows(*data.card.counts, limit=16), conventions.view)
-    outputs = _try_out(job, module, conventions, next(sample.batches(16)), context)
-    conventions.probabilities = are_probabilities(outputs, module)
-    conventions.columns, names = _classes(job, module, declared, data.card, outputs.shape[1])
+    images = to_tensor(next(sample.batches(16)), hardware.device)
+    outputs, conventions.probabilities = (
+        Classifier(module, conventions).on(hardware).try_out(images)
+    )
+    conventions.columns, names = _classes(job, module, declared, data.card, outputs)
     hashes = [content_hash(path) for path in (job.origin, job.weights) if path]
+    if spec.form == "python":
+        # Its function may load weights, and its file may import others.
+        hashes += [state_hash(module), *map(content_hash, job.companions)]
     card = ClassifierCard(
         name=job.name,
         network=network,
@@ -79,25 +87,6 @@ def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard) -> View:
         short_side = None if spec.resize == "squash" else spec.resize
     interpolation = spec.interpolation or declared.interpolation
     return View(size=size, short_side=short_side, interpolation=interpolation)
-
-
-@torch.no_grad()
-def _try_out(
-    job: jobs.Prepare,
-    module: nn.Module,
-    conventions: Conventions,
-    pixels: np.ndarray,
-    context: Context,
-) -> torch.Tensor:
-    trial = Classifier(module, conventions).on(context.hardware)
-    try:
-        return trial.raw(to_tensor(pixels, context.hardware.device))
-    except (RuntimeError, ValueError, AssertionError) as error:
-        shape = [len(conventions.mean), *conventions.view.size]
-        raise UserError(
-            f"Classifier '{job.name}' fails on images of shape {shape}: {error}\n"
-            "Set its `size`; for a greyscale model, give one number each for `mean` and `std`."
-        ) from None
 
 
 def _classes(

@@ -32,6 +32,8 @@ def score(job: jobs.Score, context: Context) -> None:
     classifiers = {name: Classifier.load(path, hardware) for name, path in job.classifiers.items()}
     judges = job.judge and ClassifierCard.read(job.judge).fitted
     own_features = job.extractor and job.extractor.folder == job.judge
+    if own_features and job.judge and not ClassifierCard.read(job.judge).has_features:
+        own_features = job.extractor = None
     judge = Classifier.load(job.judge, hardware) if job.judge and (judges or own_features) else None
     purifier = load_purifier(job.purifier, hardware)
     images = Images(table)

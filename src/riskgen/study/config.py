@@ -37,6 +37,7 @@ class DatasetSpec(Settings):
     label_column: str | None = None
     categories: Names | None = None
     prompts: dict[str, str] = Field(default_factory=dict)
+    domains: bool | None = None
     train_domains: Names | None = None
     holdout: dict[Literal["val", "test"], Share] = Field(default_factory=dict)
     limit: dict[Literal["train", "val", "test", "unseen"], Count] = Field(default_factory=dict)
@@ -267,6 +268,7 @@ class Study(Compute):
     experiments: dict[str, Experiment] = Field(default_factory=dict)
     tables: dict[str, TableSpec] = Field(default_factory=dict)
     figures: dict[str, FigureSpec] = Field(default_factory=dict)
+    notes: Names = Field(default_factory=list)
     only: Names | None = None
     skip: Names = Field(default_factory=list)
     miniature: bool = False

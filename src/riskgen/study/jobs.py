@@ -66,6 +66,7 @@ class Prepare(Job):
     origin: Path | None
     weights: Path | None
     class_list: Path | None
+    companions: list[Path]  # what a `python:` model seems to import or load
     seed: int
     is_judge: bool
     most_steps: int | None = None  # `riskgen check` only starts the training

@@ -32,6 +32,13 @@ class MethodSettings(Settings):
         return self.model_dump(exclude={"recipe"}, exclude_defaults=True)
 
     @property
+    def departures(self) -> dict[str, tuple[Any, Any]]:
+        """Each setting that differs from the publication's: ours, then the published one."""
+        ours = self.identity
+        ours.pop("diffusion", None)
+        return {key: (value, type(self).model_fields[key].default) for key, value in ours.items()}
+
+    @property
     def uses_target(self) -> bool:
         """False when every target would get the same images."""
         return True
@@ -127,6 +134,7 @@ class Taigen(MethodSettings):
     threshold: Share = 0.9
     decoys: Count = 5
     psnr: Positive | None = None
+    fallback_psnr: Positive | None = None
     through_denoiser: bool = False
     steps: Count | None = None
     finishing_steps: Annotated[int, Field(ge=0)] = 0
@@ -138,10 +146,11 @@ class Taigen(MethodSettings):
         | {
             "window": (90, 50),
             "steps": 2,
-            "eps": 10 / 255,
+            "eps": 7 / 255,
             "iterations": 3,
             "finishing_steps": 6,
-            "psnr": 30.2,
+            "psnr": 33.6,
+            "fallback_psnr": 30.2,
         },
         "through-purifier": _ours
         | {

@@ -1,5 +1,6 @@
 """A folder per class, below optional levels for splits and domains (PACS is domain/class)."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from riskgen.data.listing import (
     folded,
     images_below,
     is_image,
+    split_named_in,
     subfolders,
 )
 from riskgen.errors import UserError, some
@@ -23,7 +25,7 @@ ClassFolder = tuple[Path, str, str]  # folder, split, domain
 def class_folders(root: Path, spec: DatasetSpec) -> Listing | None:
     if not root.is_dir() or not subfolders(root):
         return None
-    found = list(_descend(root, "", ""))
+    found = list(_descend(root, "", "", spec))
     # train/Cat and test/cat are one class.
     spellings: dict[str, str] = {}
     for folder, _, _ in found:
@@ -43,35 +45,53 @@ def class_folders(root: Path, spec: DatasetSpec) -> Listing | None:
     return Listing(sorted(spellings.values()), entries, [folder for folder, _, _ in found])
 
 
-def _descend(folder: Path, split: str, domain: str) -> Iterator[ClassFolder]:
+def _descend(folder: Path, split: str, domain: str, spec: DatasetSpec) -> Iterator[ClassFolder]:
     children = subfolders(folder)
-    splits = [child for child in children if child.name.lower() in SPLIT_NAMES]
+    splits = [child for child in children if _is_split(child)]
     # A lone `train` among many folders is the vehicle.
     if not split and splits and (len(splits) > 1 or len(splits) == len(children)):
         if strays := [each for each in children if each not in splits and _has_images(each)]:
-            raise UserError(f"{some(strays)}: images beside the splits. Move them into one.")
+            raise UserError(
+                f"{some(strays)}: images beside the splits. Move them into one, or away."
+            )
         for child in splits:
-            yield from _descend(child, SPLIT_NAMES[child.name.lower()], domain)
+            yield from _descend(child, split_named_in(child.name), domain, spec)
         return
     filled = [child for child in children if _has_images(child)]
     if len(filled) == 1 and subfolders(filled[0]) and not _holds_images(filled[0]):
         # A wrapper such as PACS/kfold.
-        yield from _descend(filled[0], split, domain)
-    elif not domain and _are_domains(filled):
+        yield from _descend(filled[0], split, domain, spec)
+    elif not domain and _are_domains(filled, spec):
         for child in filled:
-            yield from _descend(child, split, composed(child.name))
+            yield from _descend(child, split, composed(child.name), spec)
     elif not children and _holds_images(folder):
         raise UserError(f"{folder} has images but no class folders, so they have no labels.")
     else:
         yield from ((child, split, domain) for child in children)
 
 
-def _are_domains(folders: list[Path]) -> bool:
+def _is_split(folder: Path) -> bool:
+    """`seg_train` holds classes, where `bullet train` holds images."""
+    worded = bool(split_named_in(folder.name)) and not _holds_images(folder)
+    return worded or folder.name.lower() in SPLIT_NAMES
+
+
+def _are_domains(folders: list[Path], spec: DatasetSpec) -> bool:
     """Domains repeat the same class folders; a class's own subfolders are just albums."""
     if len(folders) < 2 or any(map(_holds_images, folders)):
         return False
+    if spec.domains is not None or spec.train_domains:
+        return spec.domains is not False
     inner = [{folded(child.name) for child in subfolders(folder)} for folder in folders]
-    return 2 * len(set.intersection(*inner)) >= max(map(len, inner))
+    shared = set.intersection(*inner)
+    if len(shared) < 2 or 2 * len(shared) < max(map(len, inner)):
+        return False
+    if len(shared) < len(folders) or all(re.match(r"(19|20)\d\d", name) for name in shared):
+        raise UserError(
+            f"{folders[0].parent}: the classes could be {some(each.name for each in folders)} "
+            f"(set `domains: false`) or {some(sorted(shared))} (set `domains: true`)."
+        )
+    return True
 
 
 def _holds_images(folder: Path) -> bool:

@@ -77,6 +77,8 @@ def _columns(
             named = [at for at, cell in enumerate(record) if _names_an_image([cell])]
             found["file"] = named if len(named) == 1 else found["file"]
         if found["file"] and found["label"]:
+            named = [at for at, cell in enumerate(record) if cell.lower() in SPLIT_NAMES]
+            found["split"] = found["split"] or [at for at in named if at not in found["label"]]
             for name, places in found.items():
                 if len(places) > 1:
                     both = some(cells[at] for at in places)

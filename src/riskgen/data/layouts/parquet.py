@@ -1,11 +1,10 @@
 """Hugging Face parquet files, named after their split."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from riskgen.data.listing import SPLIT_NAMES, Entry, Listing
+from riskgen.data.listing import Entry, Listing, split_named_in
 from riskgen.errors import UserError, some
 from riskgen.study.config import DatasetSpec
 
@@ -45,8 +44,7 @@ def parquet(path: Path, spec: DatasetSpec) -> Listing | None:
 
     def entries() -> Iterator[Entry]:
         for file in files:
-            words = re.split(r"[\W_]", f"{file.stem} {file.parent.name}".lower())
-            split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
+            split = split_named_in(f"{file.stem} {file.parent.name}")
             batches = pq.ParquetFile(file).iter_batches(64, columns=[image, label])
             for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
                 place = f"{file.relative_to(path) if path.is_dir() else file.name}#{number}"
