@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from helpers import apply
@@ -11,8 +13,6 @@ HALF = {"mean": [0.5] * 3, "std": [0.5] * 3, "device": "cpu"}
 
 
 def test_attack_is_the_rules_method_and_leaves_the_model_alone(models, clothes):
-    import copy
-
     model = copy.deepcopy(models.classifier.network).train().requires_grad_()
     result = riskgen.attack(model, *clothes, diffusion="builtin:fashion-ddpm", **HALF)
     same = as_saved(apply("taigen", models, *clothes, [str(n) for n in range(24)]))

@@ -7,12 +7,13 @@ import pytest
 import torch
 from helpers import CPU, FASHION, REFERENCE, clothes_folder, run_study, samples
 from safetensors.torch import load_file, save_file
-from transformers import CLIPVisionConfig, CLIPVisionModelWithProjection
+from transformers import CLIPTextModel, CLIPVisionConfig, CLIPVisionModelWithProjection
 
 from riskgen.errors import UserError
 from riskgen.models.adm import convert_adm
 from riskgen.models.clip import text_embeddings
 from riskgen.models.ddpm import Ddpm
+from riskgen.models.pretrained import load_pretrained
 from riskgen.planning.origins import BUILTIN, text_tower_origin
 from riskgen.study.config import DiffusionSpec
 
@@ -134,3 +135,14 @@ def test_open_clip_supplies_raw_text_embeddings_only_if_it_is_the_same_model():
     encoder.load_state_dict(as_transformers(clip.visual))
     encoder.save_pretrained(folder / "image_encoder")
     assert torch.allclose(embed(), clip.encode_text(open_clip.tokenize(["cat"]), normalize=False))
+
+
+def test_text_encoders_load_under_the_key_names_of_older_checkpoints():
+    folder = shutil.copytree(REFERENCE / "riskydiff/backbone/text_encoder", Path("old"))
+    expected = load_pretrained(CLIPTextModel, folder).state_dict()
+    old = {f"text_model.{k.removeprefix('text_model.')}": v.clone() for k, v in expected.items()}
+    old["text_model.embeddings.position_ids"] = torch.arange(16)[None]
+    (folder / "model.safetensors").unlink()
+    save_file(old, folder / "model.safetensors")
+    loaded = load_pretrained(CLIPTextModel, folder).state_dict()
+    assert all(loaded[name].equal(tensor) for name, tensor in expected.items())

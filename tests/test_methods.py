@@ -98,13 +98,15 @@ def test_sign_attacks_match_torchattack(name, theirs, options, models, clothes):
 
 
 def test_square_and_autoattack_are_the_librarys(models, clothes):
-    images, labels = clothes[0][:6].contiguous(), clothes[1][:6]
+    right = models.classifier(clothes[0]).argmax(1) == clothes[1]
+    images, labels = clothes[0][right][:8].contiguous(), clothes[1][right][:8]
     seed = _seed(make_batch(images, labels))
     square = SquareAttack(models.classifier, n_queries=40, eps=EPS, seed=seed, resc_schedule=False)
     theirs = square.perturb(images, labels)
-    assert torch.allclose(
-        apply("square", models, images, labels, eps=EPS, queries=40), theirs, atol=1e-6
-    )
+    ours = apply("square", models, images, labels, eps=EPS, queries=40)
+    fooled = models.classifier(theirs).argmax(1) != labels
+    assert fooled.any() and torch.allclose(ours[fooled], theirs[fooled], atol=1e-6)
+    assert ((ours - images).abs().amax((1, 2, 3)) > EPS / 2).all(), "failed attempts are kept"
     theirs, _ = AutoAttack(models.classifier, eps=0.2, seed=seed).run_standard_evaluation(
         images, labels
     )

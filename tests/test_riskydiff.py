@@ -11,7 +11,7 @@ from torch import nn
 from riskgen.data.images import View
 from riskgen.methods.guidance import risky_direction
 from riskgen.methods.interface import Batch, Models
-from riskgen.methods.riskydiff import default_scale, denoise
+from riskgen.methods.riskydiff import default_scale, denoise, riskydiff
 from riskgen.methods.screening import draw_embeddings
 from riskgen.models.cards import Conventions
 from riskgen.models.classifier import Classifier
@@ -43,8 +43,6 @@ class GivenNoise:
     [("unguided", 0, 0), ("risk", 10, 0), ("risk_conformity", 10, 0.5)],
 )
 def test_every_step_matches_the_authors_sampler(case, scale, conformity, monkeypatch):
-    from riskgen.methods.riskydiff import riskydiff
-
     network = nn.Sequential(nn.Conv2d(3, 8, 32, 32), nn.Tanh(), nn.Flatten(), nn.Linear(392, 5))
     network.load_state_dict({k[11:]: v for k, v in TRACE.items() if k.startswith("classifier.")})
     conventions = Conventions(view=View(size=(224, 224)), mean=IMAGENET_MEAN, std=IMAGENET_STD)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 from helpers import ROOT
+from snakemake.utils import update_config
 
 from riskgen.errors import UserError
 from riskgen.planning.plan import make_plan
@@ -114,6 +115,7 @@ def test_planning_and_reporting_import_no_torch():
 @pytest.mark.parametrize("file", sorted(ROOT.glob("config/**/*.yaml")), ids=lambda file: file.stem)
 def test_shipped_studies_are_valid(file):
     config = read_study_file(file)
-    if "datasets" not in config:  # an overlay on TAIGen's study
-        config = read_study_file(ROOT / "config/paper/taigen.yaml")
+    if "only" in config:  # an overlay on TAIGen's study
+        overlay, config = config, read_study_file(ROOT / "config/paper/taigen.yaml")
+        update_config(config, overlay)
     assert make_plan(load_study(config)).targets

@@ -15,7 +15,10 @@ from PIL import Image
 
 from riskgen.errors import UserError
 from riskgen.models.classifier import Classifier
+from riskgen.planning.plan import make_plan
 from riskgen.runtime.tensors import to_tensor
+from riskgen.stages.context import run_job
+from riskgen.study.load import load_study
 
 ODD = "<i>my</i> $(net) & {co}"
 
@@ -126,10 +129,6 @@ def test_sharding_and_batch_size_do_not_change_the_images():
 
 
 def test_scoring_refuses_an_image_that_was_changed():
-    from riskgen.planning.plan import make_plan
-    from riskgen.stages.context import run_job
-    from riskgen.study.load import load_study
-
     config = small_study(experiments={"a": {"targets": [ODD], "images": 2, "methods": ["pgd"]}})
     config["datasets"]["d"]["judge"] = "none"
     Image.new("RGB", (28, 28)).save(next(iter(image_times(run_study(config)))))
@@ -170,7 +169,7 @@ def test_errors_reach_the_terminal_and_changed_data_is_noticed():
     assert "riskgen: my photos/bag/3.png is not a readable image" in riskgen(*index, succeeds=False)
 
 
-def test_init_writes_a_study_that_check_accepts(fashion_run):
+def test_init_writes_a_study_that_check_accepts():
     clothes_folder("photos", 12, ["bag", "T-shirt"])
     assert "24 images in 2 classes" in riskgen("init", "photos", "builtin:small-cnn")
     assert "exists" in riskgen("init", "photos", "builtin:small-cnn", succeeds=False)

@@ -32,9 +32,11 @@ def square(batch: Batch, models: Models, settings: Square) -> Tensor:
         resc_schedule=False,
         device=batch.inputs.device,
     )
+    attack.init_hyperparam(batch.inputs)
     with torch.random.fork_rng():
         torch.manual_seed(_seed(batch))
-        found = attack.perturb(batch.inputs.contiguous(), batch.labels)
+        # Not `perturb`, which hands back the source in place of a failed attempt.
+        _, found = attack.attack_single_run(batch.inputs.contiguous(), batch.labels)
     return project(found, batch.inputs, settings.eps)
 
 

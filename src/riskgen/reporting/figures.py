@@ -18,7 +18,7 @@ from riskgen.study import jobs
 
 CHANNELS = ("red", "green", "blue")
 HISTOGRAM_IMAGES = 64
-MARKERS = "osD^vP*X<>"
+MARKERS = "osD^vP*X<>h"
 
 
 def draw_figure(job: jobs.Draw) -> Figure:
@@ -160,7 +160,7 @@ def _distortion(job: jobs.Draw) -> Figure:
         )
         label = None if method in styles else method
         number = styles.setdefault(method, len(styles))
-        style = {"color": f"C{number}", "marker": MARKERS[number * 3 % len(MARKERS)], "alpha": 0.8}
+        style = {"color": f"C{number}", "marker": MARKERS[number % len(MARKERS)], "alpha": 0.8}
         by_psnr.scatter(psnr or np.nan, error, label=label, **style)
         by_linf.scatter(linf, error, **style)
     by_psnr.set(xlabel="mean PSNR, dB", ylabel="error on the target, %", ylim=(-3, 103))

@@ -39,7 +39,6 @@ class Hardware:
                 f"This job was to run on {name}, but torch finds no such device on "
                 f"{platform.node()}. Set `device: cpu` to compute on the CPU."
             )
-        torch.backends.cudnn.benchmark = True
         hardware = cls(torch.device(name), settings)
         log.info("Computing on %s", hardware.name)
         return hardware

@@ -98,6 +98,8 @@ def _classes(
     classes = 2 if outputs == 1 else outputs
     if spec.may_train and spec.form not in ("python", "export") and classes != len(data.labels):
         classes = len(given or data.labels)
+        if classes < 2:
+            raise UserError(f"Classifier '{job.name}' cannot be trained on a single class.")
         resize_head(module, classes)
     try:
         return match_classes(
