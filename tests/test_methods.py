@@ -81,6 +81,7 @@ def test_attacks_through_the_purifier(name, models, clothes):
     defended = Models(classifier=models.classifier, purifier=Purifier(models.ddpm, 1))
     extra = {"votes": 2} if name == "bpda-eot" else {}
     made = apply(name, defended, *clothes, eps=EPS, steps=6, copies=2, **extra)
+    assert (made != clothes[0]).flatten(1).any(1).sum() >= 18
     cleaned = defended.purifier(made, make_batch(*clothes, seed=9).noise)
     assert error_rate(models, cleaned, clothes[1]) > error_rate(models, *clothes) + 0.1
 

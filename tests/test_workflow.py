@@ -135,6 +135,7 @@ def test_scoring_refuses_an_image_that_was_changed():
     output, node = next(iter(make_plan(load_study(config)).graph.of_rule("score").items()))
     with pytest.raises(UserError, match="changed after it was made"):
         run_job(node.job, output, CPU.settings)
+    assert not node.job.manifests[0].exists(), "the next run must remake the image"
 
 
 def test_the_checkout_runs_the_demo_and_takes_overrides():

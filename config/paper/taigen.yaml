@@ -93,6 +93,7 @@ experiments:
     features: none
     methods:
       reconstruction: &on-cifar {diffusion: ddpm, recipe: paper}
+      stopped: {<<: *on-cifar, method: reconstruction, early_stopping: true}
       taigen: {<<: *on-cifar, eps: [4/255, 8/255], early_stopping: [false, true]}
   purified:
     targets: [cifar-small]
@@ -199,6 +200,7 @@ tables:
       - {label: Clean Acc., method: reconstruction, measure: accuracy}
       - {label: Without early stopping, swept: early_stopping=false, parts: [*asr, *psnr, *linf]}
       - {label: With early stopping, swept: early_stopping=true, parts: [*asr, *psnr, *linf]}
+      - {label: "Error with early stopping and no attack", method: stopped, measure: error}
   taigen-table5:
     title: Accuracy (%) behind DiffPure (t = 100) on CIFAR-10
     experiment: purified

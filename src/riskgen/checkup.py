@@ -19,12 +19,12 @@ from riskgen.planning.plan import make_plan
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
 from riskgen.study.config import Compute, MethodRow, Study
-from riskgen.study.methods import RiskyDiff, Taigen
+from riskgen.study.methods import AdvDiff, RiskyDiff, Taigen
 
 SAMPLE_IMAGES = 400
 TRAINING_STEPS = 4
 # A method's time grows in step with each of these, so a short run can be scaled up.
-REPEATS = ("steps", "iterations", "queries", "copies", "probes", "rounds", "finishing_steps")
+REPEATS = ("steps", "iterations", "queries", "copies", "probes", "votes", "inversion_iterations")
 SHORT = 2
 PILOT_IMAGES = 24 * 8
 
@@ -116,7 +116,7 @@ def _classifier(rehearsal: Rehearsal, name: str) -> str:
 def _method(rehearsal: Rehearsal, shards: list[tuple[Path, jobs.Shard]]) -> float:
     """Times one shortened batch, and returns the seconds that all the shards would take."""
     output, job = shards[0]
-    row, factor = _shortened(job.row)
+    row, factor = _shortened(job.row, bool(job.purifier))
     changes: dict[str, Any] = {"row": row, "pilot": None, "one_batch": True}
     if job.purifier:
         changes["purifier"] = job.purifier.model_copy(update={"t": 1})
@@ -136,7 +136,7 @@ def _method(rehearsal: Rehearsal, shards: list[tuple[Path, jobs.Shard]]) -> floa
     return total
 
 
-def _shortened(row: MethodRow) -> tuple[MethodRow, float]:
+def _shortened(row: MethodRow, defended: bool) -> tuple[MethodRow, float]:
     settings = row.settings
     if isinstance(settings, Taigen) and not settings.through_denoiser:
         first, last = settings.window
@@ -149,8 +149,14 @@ def _shortened(row: MethodRow) -> tuple[MethodRow, float]:
     if isinstance(settings, RiskyDiff):
         steps = settings.steps + settings.finishing_steps
         return row.changed(steps=SHORT, finishing_steps=0, scale=None), steps / SHORT
+    if isinstance(settings, AdvDiff):
+        return row.changed(steps=5, rounds=1), settings.steps / 5 * settings.rounds
     changes = {key: min(values[key], SHORT) for key in REPEATS if values.get(key)}
-    return row.changed(**changes), math.prod(values[key] / short for key, short in changes.items())
+    short = row.changed(**changes)
+    if defended:
+        return short, settings.purifications() / short.settings.purifications()
+    nested = changes.keys() & {"steps", "iterations", "probes"} or changes.keys()
+    return short, math.prod(values[key] / changes[key] for key in nested)
 
 
 def _duration(seconds: float) -> str:

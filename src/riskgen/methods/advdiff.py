@@ -5,7 +5,7 @@ from torch import Tensor
 
 from riskgen.methods.gradients import ascent, gradient, without_label
 from riskgen.methods.interface import Batch, Models
-from riskgen.runtime.tensors import as_saved, per_image
+from riskgen.runtime.tensors import as_saved
 from riskgen.study.methods import AdvDiff, AdvDiffuser
 
 
@@ -50,12 +50,12 @@ def advdiffuser(batch: Batch, models: Models, settings: AdvDiffuser) -> Tensor:
 
     for step in unclip.steps(settings.steps):
         centre = unclip.estimate(latents, step, condition, settings.cfg).at(step.next_signal)
-        latents, radius = centre, settings.scale * (1 - step.signal)
+        latents, radius, going = centre.clone(), settings.scale * (1 - step.signal), batch
         for _ in range(settings.iterations):
-            direction = ascent(classify, latents, batch).sign()
-            correct = seen.pop().argmax(1) == batch.labels
-            if not correct.any():
+            direction = ascent(classify, latents[going.rows], going).sign()
+            correct = seen.pop().argmax(1) == going.labels
+            if not len(going := going.select(correct)):
                 break
-            latents = latents + per_image(correct) * settings.step_size * direction
+            latents[going.rows] += settings.step_size * direction[correct]
             latents = latents.clamp(centre - radius, centre + radius)
     return unclip.decode(latents)

@@ -11,7 +11,7 @@ from pyautoattack import AutoAttack as Ensemble
 from pyautoattack.square import SquareAttack
 from torch import Tensor
 
-from riskgen.methods.gradients import project
+from riskgen.methods.gradients import project, wrong_log_odds
 from riskgen.methods.interface import Batch, Models
 from riskgen.methods.purifier import purified
 from riskgen.runtime.noise import Noise
@@ -41,29 +41,36 @@ def square(batch: Batch, models: Models, settings: Square) -> Tensor:
 
 
 def autoattack(batch: Batch, models: Models, settings: AutoAttack) -> Tensor:
-    """The `standard` ensemble; behind a purifier, the `rand` one."""
-    ensemble = Ensemble(
-        _defended(batch, models, settings.gradient),
-        eps=settings.eps,
-        seed=_seed(batch),
-        device=batch.inputs.device,
-        version="rand" if models.purifier else "standard",
-    )
-    classes = models.classifier(batch.inputs[:1]).shape[1]
-    ensemble.apgd.eot_iter = settings.copies if models.purifier else 1
+    """The `standard` ensemble; behind a purifier, the two attacks of the `rand` one."""
+    images, logits = batch.inputs.contiguous(), _defended(batch, models, settings.gradient)
+    ensemble = Ensemble(logits, eps=settings.eps, seed=_seed(batch), device=images.device)
+    classes = models.classifier(images[:1]).shape[1]
     ensemble.square.n_queries = settings.queries
     for attack in (ensemble.apgd, ensemble.apgd_targeted, ensemble.fab):
         attack.n_iter = settings.steps
         attack.n_target_classes = min(TARGET_CLASSES, classes - 1)
     if classes < DLR_CLASSES:
-        ensemble.attacks_to_run = [
-            name for name in ensemble.attacks_to_run if name not in ("apgd-t", "apgd-dlr")
-        ]
-    with torch.random.fork_rng(), torch.enable_grad():
-        found, _ = ensemble.run_standard_evaluation(
-            batch.inputs.contiguous(), batch.labels, batch_size=len(batch)
-        )
-    return project(found.detach(), batch.inputs, settings.eps)
+        ensemble.attacks_to_run.remove("apgd-t")
+    with torch.random.fork_rng():
+        torch.manual_seed(_seed(batch))
+        if not models.purifier:
+            with torch.enable_grad():
+                found, _ = ensemble.run_standard_evaluation(
+                    images, batch.labels, batch_size=len(batch)
+                )
+            return project(found.detach(), images, settings.eps)
+
+        # The ensemble would trust single draws of the purifier: one unlucky draw skips an image
+        # and one lucky draw discards its attack, and either way the source would be saved.
+        apgd, tries, strengths = ensemble.apgd, [], []
+        apgd.eot_iter = settings.copies
+        apgd.init_hyperparam(images)
+        for apgd.loss in ("ce", "dlr") if classes >= DLR_CLASSES else ("ce",):
+            tries.append(apgd.attack_single_run(images, batch.labels)[0].detach())
+            draws = [logits(tries[-1]) for _ in range(settings.copies)]
+            strengths.append(wrong_log_odds(torch.stack(draws).mean(0), batch.labels))
+    strongest = torch.stack(tries)[torch.stack(strengths).argmax(0), batch.rows]
+    return project(strongest, images, settings.eps)
 
 
 def _seed(batch: Batch) -> int:

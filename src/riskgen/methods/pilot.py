@@ -21,6 +21,7 @@ from riskgen.study.methods import SHORTCUTS, RiskyDiff
 from riskgen.study.pilot import Pilot, Trial
 
 SCALE_FACTORS = (0.6, 0.9, 1.3, 1.9)
+GENTLER_FACTORS = (0.3, 0.15, 0.075)
 # A stronger scale must find this much more to be worth its harsher images.
 WORTH_MORE = 0.05
 # How far the judge's agreement may fall below what it is with no guidance.
@@ -79,15 +80,24 @@ def run_pilot(
     usual = default_scale(math.prod(models.unclip.latent_shape(settings.size)))
     if judge:
         attempt("no guidance", {"scale": 0.0})
-    chosen: dict[str, Any] = {}
-    best = np.zeros(len(labels), bool)
-    for scale in (round(usual * factor, 3) for factor in SCALE_FACTORS):
-        found, trial = attempt(f"scale {scale:g}", {"scale": scale}), trials[-1]
-        too_strong = judge and (trials[0].agreement or 0) - (trial.agreement or 0) > AGREEMENT_LOSS
-        if not chosen or (found.mean() > best.mean() + WORTH_MORE and not too_strong):
-            chosen, best = {"scale": scale}, found
-        if too_strong or (not judge and trial.error >= UNJUDGED_ERROR):
+
+    def too_strong() -> bool:
+        return (trials[0].agreement or 0) - (trials[-1].agreement or 0) > AGREEMENT_LOSS
+
+    def at(factor: float) -> tuple[dict[str, Any], np.ndarray]:
+        scale = round(usual * factor, 3)
+        return {"scale": scale}, attempt(f"scale {scale:g}", {"scale": scale})
+
+    chosen, best = at(SCALE_FACTORS[0])
+    gentler = too_strong()
+    for factor in GENTLER_FACTORS if gentler else SCALE_FACTORS[1:]:
+        if (gentler and not too_strong()) or (not judge and trials[-1].error >= UNJUDGED_ERROR):
             break
+        tried, found = at(factor)
+        if too_strong() and not gentler:
+            break
+        if gentler or found.mean() > best.mean() + WORTH_MORE:
+            chosen, best = tried, found
 
     for name, slow_value in SHORTCUTS.items():
         idle = name == "preview" and not previews(models, settings)

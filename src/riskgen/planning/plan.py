@@ -45,6 +45,11 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         datasets=assets.datasets,
         classifiers=assets.classifiers,
         backbones=assets.backbones,
+        pilots={
+            f"{each.experiment}: {each.method} on {each.target}": each.pilot
+            for each in experiments.results
+            if each.pilot
+        },
         manifests=manifests,
     )
     judges = {each.experiment_name: assets.judge(each.dataset) for each in experiments.wanted}

@@ -12,9 +12,10 @@ from riskgen.study import jobs
 
 SMALL_MB, LIGHT_MB, NETWORK_MB, UNCLIP_MB = 3000, 4000, 8000, 20_000
 MOST_THREADS, GPU_THREADS = 8, 4
-BASE_MINUTES, TRAINING_MINUTES = 30, 12 * 60
-# The slowest published methods take about this long on an older GPU. ACA takes ten times that.
-SECONDS_AN_IMAGE = 15
+BASE_MINUTES, TRAINING_SECONDS, SCREENING_SECONDS = 30, 12 * 3600, 3600
+# Guesses for an older GPU: an image of a published method, and one call of a small DDPM.
+SECONDS_AN_IMAGE, SECONDS_A_CALL = 15, 0.015
+SLOW_METHODS = ("aca", "advdiff", "advdiffuser")
 ON_GPU = {
     *("load_classifier", "train_classifier", "fit_judge", "predict", "train_backbone"),
     *("embed_images", "embed_text", "real_features", "generate", "attack", "score"),
@@ -50,7 +51,7 @@ class Requests:
 
     def threads(self, output: Path) -> int:
         rule = self.plan.graph.nodes[output].rule
-        if rule not in ON_GPU | {"index_data"}:
+        if rule not in ON_GPU | {"index_data", "screen"}:
             return 1
         usual = 1 if self.small else GPU_THREADS if self.gpu(output) else MOST_THREADS
         return self.plan.study.threads or usual
@@ -59,14 +60,21 @@ class Requests:
         rule, _, job = self.plan.graph.nodes[output]
         unclip = isinstance(job, jobs.Shard) and job.row.info.backbone == "unclip"
         large = UNCLIP_MB if unclip or rule in ("embed_text", "pilot") else NETWORK_MB
-        return attempt * (SMALL_MB if self.small else large if rule in ON_GPU else LIGHT_MB)
+        return attempt * (
+            SMALL_MB if self.small else large if rule in ON_GPU | {"open_backbone"} else LIGHT_MB
+        )
 
     def runtime(self, output: Path, attempt: int) -> int:
         rule, _, job = self.plan.graph.nodes[output]
-        minutes = BASE_MINUTES
-        if not self.small and rule in TRAINING:
-            minutes = TRAINING_MINUTES
-        elif not self.small and isinstance(job, jobs.Shard):
-            slower = 10 if job.row.method == "aca" or job.purifier else 1
-            minutes += math.ceil((job.planned or 1000) * slower * SECONDS_AN_IMAGE / 60)
-        return attempt * minutes
+        seconds = 0.0
+        if rule in TRAINING:
+            seconds = TRAINING_SECONDS
+        elif isinstance(job, jobs.Screen):
+            seconds = SCREENING_SECONDS
+        elif isinstance(job, jobs.Shard):
+            slower = 10 if job.row.method in SLOW_METHODS else 1
+            seconds = (job.planned or 1000) * slower * SECONDS_AN_IMAGE
+            if job.purifier:
+                calls = job.row.settings.purifications() * job.purifier.t
+                seconds += calls * (SECONDS_A_CALL + (job.planned or 0) * SECONDS_A_CALL / 20)
+        return attempt * (BASE_MINUTES + (0 if self.small else math.ceil(seconds / 60)))

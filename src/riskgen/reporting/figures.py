@@ -15,6 +15,7 @@ from riskgen.reporting.records import read_measures, target_records
 from riskgen.reporting.tables import find_figure
 from riskgen.reporting.writers import read_table
 from riskgen.study import jobs
+from riskgen.study.config import DEFENDED
 
 CHANNELS = ("red", "green", "blue")
 HISTOGRAM_IMAGES = 64
@@ -154,13 +155,16 @@ def _distortion(job: jobs.Draw) -> Figure:
     styles: dict[str, int] = {}
     for panel in job.panels:
         measures, method = read_measures(panel.result.measures), panel.result.row.method
+        target = panel.result.target
         error, psnr, linf = (
-            find_figure(measures, panel.result.target, measure).value
-            for measure in ("error", "psnr", "linf")
+            find_figure(measures, target, measure).value for measure in ("error", "psnr", "linf")
         )
         label = None if method in styles else method
         number = styles.setdefault(method, len(styles))
         style = {"color": f"C{number}", "marker": MARKERS[number % len(MARKERS)], "alpha": 0.8}
+        if (defended := find_figure(measures, target + DEFENDED, "error").value) is not None:
+            error, style = defended, style | {"facecolors": "none"}
+            by_linf.set_title("hollow: behind DiffPure", loc="right", fontsize=8)
         by_psnr.scatter(psnr or np.nan, error, label=label, **style)
         by_linf.scatter(linf, error, **style)
     by_psnr.set(xlabel="mean PSNR, dB", ylabel="error on the target, %", ylim=(-3, 103))

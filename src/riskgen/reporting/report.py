@@ -15,6 +15,7 @@ from riskgen.reporting.records import read_measures, target_records
 from riskgen.reporting.tables import MINIATURE, find_figure
 from riskgen.reporting.writers import header_rows, padded, read_table
 from riskgen.study import jobs
+from riskgen.study.config import DEFENDED, MethodRow
 from riskgen.study.pilot import Pilot
 
 GRID_IMAGES = 20
@@ -36,7 +37,7 @@ def render_report(job: jobs.Report) -> str:
         study=job.study,
         miniature=MINIATURE if job.miniature else None,
         findings=[_finding(result, job, shown) for result in job.results],
-        rows={(each.experiment, each.method): each.row for each in job.results},
+        rows=dict(map(_as_run, job.results)),
         judges={name: _judge_accuracy(file) for name, file in job.judges.items()},
         tables=[read_table(table) for table in job.tables],
         figures={title: _data_url(file.read_bytes(), "png") for title, file in job.figures.items()},
@@ -45,6 +46,13 @@ def render_report(job: jobs.Report) -> str:
         header_rows=header_rows,
         padded=padded,
     )
+
+
+def _as_run(result: jobs.Result) -> tuple[str, MethodRow]:
+    name = f"{result.experiment}: {result.method}"
+    if result.pilot:
+        return f"{name} on {result.target}", result.row.changed(**Pilot.read(result.pilot).chosen)
+    return name, result.row
 
 
 def _finding(result: jobs.Result, job: jobs.Report, shown: int) -> dict[str, Any]:
@@ -71,7 +79,8 @@ def _finding(result: jobs.Result, job: jobs.Report, shown: int) -> dict[str, Any
 
 def _rates(result: jobs.Result) -> dict[str, Any]:
     measures = read_measures(result.measures)
-    return {each: find_figure(measures, result.target, each) for each in ("error", "verified")}
+    rates = {each: find_figure(measures, result.target, each) for each in ("error", "verified")}
+    return rates | {"defended": find_figure(measures, result.target + DEFENDED, "error")}
 
 
 def _cautions(records: pd.DataFrame) -> list[str]:

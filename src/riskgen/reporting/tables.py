@@ -1,6 +1,7 @@
 """Measured figures as tables. Published values appear only in a companion view, and marked."""
 
 import csv
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from riskgen.errors import some
 from riskgen.evaluation.intervals import mean_interval
 from riskgen.evaluation.measures import Figure, rate
 from riskgen.models.cards import ClassifierCard
@@ -72,6 +74,7 @@ def entry_of(figure: Figure, detailed: bool = True) -> Entry:
         return Entry(text=figure.note)
     text = f"{figure.value:.{DECIMALS.get(figure.measure, 1)}f}"
     detail = figure.note
+    detailed = detailed or figure.measure in ("psnr", "distance")
     if figure.hits is not None:
         detail = f"{figure.hits}/{figure.total}; {figure.low:.1f} to {figure.high:.1f}"
     return Entry(text=text, detail=detail if detailed else "", value=figure.value)
@@ -90,6 +93,7 @@ def find_figure(measures: pd.DataFrame, classifier: str, measure: str) -> Figure
 def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
     read = cache(read_measures)
     sizes: set[int] = set()
+    places = defaultdict(list)
 
     def entry(cell: jobs.Cell) -> Entry:
         if not cell.files:
@@ -110,6 +114,13 @@ def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
             row.insert(0, Entry(text=", ".join(used) or "-"))
         table.notes.append("Beside each rate: its count and its 95% Wilson interval.")
         return table
+    # A distance cannot be read without its sample sizes, which would make the cells too wide.
+    for labels, row, cells in zip(rows, entries, job.cells, strict=True):
+        for column, each, cell in zip(columns, row, cells, strict=True):
+            if cell.measure == "distance" and each.detail:
+                places[each.detail].append(" ".join(column if len(columns) > len(rows) else labels))
+                each.detail = ""
+    table.notes += [f"{some(dict.fromkeys(at), 3)}: {detail}." for detail, at in places.items()]
     if used := sorted({recipe for row in recipes for recipe in row}):
         table.notes.append(f"Recipe: {', '.join(used)}.")
     if sizes:

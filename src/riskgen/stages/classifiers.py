@@ -1,16 +1,18 @@
 """Loading, training and retraining classifiers and judges."""
 
 import logging
+import shutil
 
 import pandas as pd
+from torch import nn
 
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError, some
 from riskgen.models.cards import ClassifierCard, Network
-from riskgen.models.checkpoints import save_weights
+from riskgen.models.checkpoints import read_weights, save_weights
 from riskgen.models.classifier import Classifier
 from riskgen.models.networks import Probe, build
-from riskgen.runtime.files import content_hash
+from riskgen.runtime.files import atomic, content_hash
 from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.context import Context
 from riskgen.stages.opening import open_classifier
@@ -39,7 +41,7 @@ def prepare(job: jobs.Prepare, context: Context) -> None:
             _train(classifier, card, data, rows, recipe, job.seed, context)
         elif job.is_judge:
             log.warning("Too few images to fit a judge: verified failures are not measured.")
-            _save(classifier, context)
+            save_weights(_trainable(classifier), context.draft / WEIGHTS_FILE)
         else:
             raise UserError(f"Classifier '{job.name}' has no images to be trained on.")
         card.network.weights = context.output / WEIGHTS_FILE
@@ -78,25 +80,37 @@ def _train(
     context: Context,
     added: pd.DataFrame | None = None,
 ) -> None:
-    extra = None if added is None else added["sha256"].tolist()
-    scratch = context.scratch(card.sha256, data.card.sha256, recipe.model_dump(), seed, extra)
-    train_classifier(
-        classifier,
-        rows,
-        recipe,
-        seed,
-        context.hardware,
-        added=added,
-        validation=data.rows("val"),
-        checkpoint=scratch / "epoch.pt",
-    )
-    _save(classifier, context)
+    validation = data.rows("val") if recipe.patience else None
+    seen = [
+        each.filter(["digest", "sha256", "label", "domain"]).to_numpy().tolist()
+        for each in (rows, added, validation)
+        if each is not None
+    ]
+    key = fingerprint(jobs.Prepare.version, card.sha256, seen, recipe.model_dump(), seed)[:16]
+    # Training on a GPU does not repeat to the bit. Were it redone for an unrelated edit to the
+    # study, the new weights would make every image stale.
+    kept = context.output.with_name(".trained") / f"{key}.safetensors"
+    if kept.exists():
+        _trainable(classifier).load_state_dict(read_weights(kept))
+    else:
+        train_classifier(
+            classifier,
+            rows,
+            recipe,
+            seed,
+            context.hardware,
+            added=added,
+            validation=validation,
+            checkpoint=context.scratch(key) / "epoch.pt",
+        )
+        with atomic(kept) as draft:
+            save_weights(_trainable(classifier), draft)
+    shutil.copyfile(kept, context.draft / WEIGHTS_FILE)
 
 
-def _save(classifier: Classifier, context: Context) -> None:
+def _trainable(classifier: Classifier) -> nn.Module:
     network = classifier.network
-    trained = network.head if isinstance(network, Probe) else network
-    save_weights(trained, context.draft / WEIGHTS_FILE)
+    return network.head if isinstance(network, Probe) else network
 
 
 def _training_rows(job: jobs.Prepare, data: Dataset, recipe: Training) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from riskgen.reporting.writers import inert
 from riskgen.runtime.files import content_hash
 from riskgen.stages.context import Context
 from riskgen.study import jobs
+from riskgen.study.pilot import Pilot
 
 FORMAT_VERSION = 1
 PACKAGES = (
@@ -53,6 +54,7 @@ def provenance(job: jobs.Provenance, context: Context) -> None:
     record = {
         "format_version": FORMAT_VERSION,
         "study": job.study,
+        "chosen_by_pilots": {name: Pilot.read(file).chosen for name, file in job.pilots.items()},
         "packages": {"python": platform.python_version()} | {k: version(k) for k in PACKAGES},
         "hardware": sorted({name for names in used for name in names}),
         "platform": platform.platform(),

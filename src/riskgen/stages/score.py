@@ -15,7 +15,7 @@ from riskgen.evaluation.quality import distortion
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images, predicted
 from riskgen.runtime.devices import Hardware, in_batches
-from riskgen.runtime.files import file_hash
+from riskgen.runtime.files import file_hash, remove
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
@@ -90,14 +90,16 @@ def features(extractor: jobs.Extractor, rows: pd.DataFrame, hardware: Hardware) 
 
 
 def _verified_manifest(job: jobs.Score) -> pd.DataFrame:
-    files = job.manifests or [Path(str(job.sources), MANIFEST)]
-    # A shard is empty when the dataset has fewer images than were asked for.
-    table = pd.concat([each for each in map(pd.read_parquet, files) if len(each)])
-    table = table[table["position"] < job.count].reset_index(drop=True)
-    for file, expected in zip(map(Path, table["file"]), table["sha256"], strict=True):
-        if not file.exists() or file_hash(file) != expected:
-            raise UserError(f"{file} changed after it was made. Delete it and run again.")
-    return table
+    parts = []
+    for owner in job.manifests or [Path(str(job.sources))]:
+        table = pd.read_parquet(owner / MANIFEST if owner.is_dir() else owner)
+        for file, expected in zip(map(Path, table["file"]), table["sha256"], strict=True):
+            if not file.exists() or file_hash(file) != expected:
+                remove(owner)  # so that the workflow runs the job that made it
+                raise UserError(f"{file} changed after it was made. Run again to restore it.")
+        # A shard is empty when the dataset has fewer images than were asked for.
+        parts += [table[table["position"] < job.count]] if len(table) else []
+    return pd.concat(parts, ignore_index=True)
 
 
 def _joined(parts: Sequence[dict[str, Tensor]]) -> dict[str, np.ndarray]:

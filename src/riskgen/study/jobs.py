@@ -256,6 +256,7 @@ class Provenance(Job):
     datasets: dict[str, Path]
     classifiers: dict[str, Path]
     backbones: dict[str, Path]
+    pilots: dict[str, Path]
     manifests: list[Path]
 
 

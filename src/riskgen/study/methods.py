@@ -38,6 +38,10 @@ class MethodSettings(Settings):
         ours.pop("diffusion", None)
         return {key: (value, type(self).model_fields[key].default) for key, value in ours.items()}
 
+    def purifications(self) -> int:
+        """How often an attack through the purifier calls it for one image, at most."""
+        return 0
+
     @property
     def uses_target(self) -> bool:
         """False when every target would get the same images."""
@@ -209,13 +213,19 @@ class Bpda(SignSteps):
     copies: Count = 15
     votes: Count = 150
 
+    def purifications(self) -> int:
+        return self.steps * self.copies + self.votes
+
 
 class DiffBpda(SignSteps):
     steps: Count = 20
     copies: Count = 20
 
+    def purifications(self) -> int:
+        return self.steps * self.copies
 
-class Joint(SignSteps):
+
+class Joint(DiffBpda):
     steps: Count = 40
     copies: Count = 15
 
@@ -227,16 +237,25 @@ class Spsa(MethodSettings):
     radius: Positive = 0.01
     lr: Positive = 0.01
 
+    def purifications(self) -> int:
+        return 2 * self.steps * self.probes
+
 
 class Square(MethodSettings):
     eps: Budget = 8 / 255
     queries: Count = 5000
+
+    def purifications(self) -> int:
+        return self.queries
 
 
 class AutoAttack(Square):
     steps: Count = 100
     copies: Count = 20
     gradient: Literal["identity", "full"] = "identity"
+
+    def purifications(self) -> int:
+        return 2 * (self.steps + 2) * (self.copies + 1)
 
 
 class Aca(Sampling):
