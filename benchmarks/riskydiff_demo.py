@@ -3,6 +3,7 @@
 The recipe was tuned on the demo's two classifiers. This target is a third architecture.
 """
 
+import pandas as pd
 from common import fresh_run, read_samples, show
 
 from riskgen.study.pilot import Pilot
@@ -26,7 +27,7 @@ STUDY = {
             "per_category": 30,
             "methods": {
                 "fast": {"method": "riskydiff"},
-                "paper": {"method": "riskydiff", "recipe": "paper", "scale": [1, 1.5, 2.2, 3.3, 5]},
+                "paper": {"method": "riskydiff", "recipe": "paper", "scale": [1, 2.2, 5, 8, 12]},
             },
         }
     },
@@ -35,12 +36,14 @@ STUDY = {
 if __name__ == "__main__":
     with fresh_run(STUDY) as root:
         rows, pilot = read_samples(root), Pilot.read(next(root.glob("work/pilots/*.json")))
+        distances = pd.read_csv(root / "tables/generate-results.csv", index_col="Method")
     by_method = rows[rows["classifier"] == "target"].groupby("method")
     table = by_method[["error", "agreement", "verified", "seconds"]].mean()
     table["images"] = by_method.size()
     table["verified on other"] = (
         rows[rows["classifier"] == "other"].groupby("method")["verified"].mean()
     )
+    table["FD to real errors"] = distances["FD (judge features)"].str.split().str[0]
     table["verified/s"] = table["verified"] / 100 / table["seconds"]
     best = table.drop("fast")["verified/s"].idxmax()
     table["ratio"] = table["verified/s"] / table["verified/s"][best]

@@ -15,8 +15,10 @@ import torch
 from common import show
 from diffusers import StableUnCLIPImg2ImgPipeline
 from random_unclip import batch, load, save_random_unclip
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from riskgen.methods.guidance import previews, risky_direction
 from riskgen.methods.interface import Models
@@ -57,7 +59,8 @@ def seconds(call: Callable[[], object]) -> float:
     for _ in range(2):
         started = time.perf_counter()
         call()
-        torch.accelerator.synchronize() if torch.accelerator.is_available() else None
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
         times.append(time.perf_counter() - started)
     return min(times)
 
@@ -75,17 +78,24 @@ def kinds_of_step(models: Models, device: str | torch.device) -> dict[str, Calla
     }
 
 
-def teraflops(call: Callable[[], object]) -> float:
-    # On tensors without data, and with attention spelled out, which the counter needs.
-    from torch._subclasses.fake_tensor import FakeTensorMode
+class FlopCount(TorchDispatchMode):
+    """torch's own formulas. Its FlopCounterMode cannot follow autograd.grad to a leaf."""
 
-    with (
-        FakeTensorMode(allow_non_fake_inputs=True),
-        sdpa_kernel(SDPBackend.MATH),
-        FlopCounterMode(display=False) as counter,
-    ):
+    total = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        if formula := flop_registry.get(operator.overloadpacket):
+            self.total += formula(*args, **kwargs or {}, out_val=result)
+        return result
+
+
+def teraflops(call: Callable[[], object]) -> float:
+    # On tensors without data, and with attention spelled out as the products that it is.
+    without_data = FakeTensorMode(allow_non_fake_inputs=True)
+    with without_data, sdpa_kernel(SDPBackend.MATH), FlopCount() as count:
         call()
-    return counter.get_total_flops() / 1e12
+    return count.total / 1e12
 
 
 @torch.no_grad()

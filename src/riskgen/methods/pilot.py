@@ -23,7 +23,7 @@ from riskgen.study.pilot import Pilot, Trial
 SCALE_FACTORS = (0.6, 0.9, 1.3, 1.9)
 GENTLER_FACTORS = (0.3, 0.15, 0.075)
 # A stronger scale must find this much more to be worth its harsher images.
-WORTH_MORE = 0.05
+WORTH_MORE = 0.1
 # How far the judge's agreement may fall below what it is with no guidance.
 AGREEMENT_LOSS = 0.15
 # With no judge, the gentlest scale that reaches this error is taken.

@@ -131,7 +131,8 @@ def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
     if seeds := {len(c.files) for row in job.cells for c in row if c.measure.startswith("retr")} - {
         0
     }:
-        table.notes.append(f"Seeds: {max(seeds)}. After ± stands their standard deviation.")
+        spread = f"Mean ± standard deviation over {max(seeds)} seeds."
+        table.notes.append(spread if max(seeds) > 1 else "One seed.")
     return table
 
 
@@ -226,7 +227,7 @@ def _beside_published(table: Table, file: Path) -> Table:
     sources = ("measured", "the paper's", "difference")
     depth = len(table.stub)
     rows = [
-        (*labels, *[""] * (depth - len(labels)), each) for labels in table.rows for each in sources
+        (*labels, *["-"] * (depth - len(labels)), each) for labels in table.rows for each in sources
     ]
     changes = {"stub": [*table.stub, "Source"], "rows": rows, "entries": entries}
     return table.model_copy(update=changes | {"title": f"{table.title}, beside the paper's values"})

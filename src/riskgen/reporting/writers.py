@@ -40,7 +40,7 @@ def read_table(table: Path) -> Table:
 
 
 def padded(labels: Labels, depth: int) -> list[str]:
-    return [*labels, *[""] * (depth - len(labels))]
+    return [*labels, *["-"] * (depth - len(labels))]
 
 
 def header_rows(table: Table) -> list[list[tuple[str, int]]]:
