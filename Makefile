@@ -43,6 +43,7 @@ benchmark: install
 	$(BIN)/python benchmarks/riskydiff_full_size.py
 	$(BIN)/python benchmarks/stages.py
 	$(BIN)/python benchmarks/taigen_cifar10.py
+	$(BIN)/python benchmarks/taigen_transfer.py
 
 benchmark-gpu: install
 	$(BIN)/python benchmarks/riskydiff_gpu.py
