@@ -9,7 +9,7 @@ from common import fresh_run, read_samples, show
 from riskgen.study.pilot import Pilot
 
 STUDY = {
-    "seed": 1,
+    "seed": 2,
     "datasets": {"fashion": "builtin:fashion"},
     "classifiers": {
         "target": {
@@ -27,7 +27,7 @@ STUDY = {
             "per_category": 30,
             "methods": {
                 "fast": {"method": "riskydiff"},
-                "paper": {"method": "riskydiff", "recipe": "paper", "scale": [1, 2.2, 5, 8, 12]},
+                "paper": {"method": "riskydiff", "recipe": "paper", "scale": [2.2, 3.3, 5, 8]},
             },
         }
     },

@@ -22,7 +22,7 @@ from riskgen.study.config import Compute
 from riskgen.study.load import load_study
 
 
-def timed(size: int) -> Counter[str]:
+def timed(size: int, name: str) -> Counter[str]:
     with np.load(BUILTIN / "fashion/images.npz") as arrays:
         for row, (picture, label) in enumerate(
             zip(arrays["train_images"], arrays["train_labels"], strict=True)
@@ -30,7 +30,7 @@ def timed(size: int) -> Counter[str]:
             if row % 1000 < 100 * size:
                 save_png(picture, Path(f"data{size}/{label}/{row}.png"))
     study = {
-        "study": f"size{size}",
+        "study": name,
         "datasets": {"d": {"path": f"data{size}", "judge": "builtin:small-cnn"}},
         "classifiers": {"cnn": "builtin:small-cnn"},
         "diffusion": {"unclip": "builtin:fashion-unclip"},
@@ -46,10 +46,10 @@ def timed(size: int) -> Counter[str]:
     seconds: Counter[str] = Counter()
 
     @contextlib.contextmanager
-    def clock(name: str):
+    def clock(stage: str):
         started = time.perf_counter()
         yield
-        seconds[name] += time.perf_counter() - started
+        seconds[stage] += time.perf_counter() - started
 
     plan = make_plan(load_study(study))
     for output in plan.graph.needed(plan.targets):
@@ -67,8 +67,8 @@ def timed(size: int) -> Counter[str]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        timed(1)  # imports
-        table = pd.DataFrame({"usual, s": timed(1), "ten times, s": timed(10)})
+        timed(1, "warm-up")  # imports
+        table = pd.DataFrame({"usual, s": timed(1, "usual"), "ten times, s": timed(10, "large")})
     table["ratio"] = table["ten times, s"] / table["usual, s"]
     usual = "1,000 real images, 200 generated, 200 attacked, 2,000 features"
     title = f"Usual: {usual}; {torch.get_num_threads()} threads"

@@ -13,7 +13,9 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     first, second = first.astype(np.float64), second.astype(np.float64)
     a, b = _covariance_root(first), _covariance_root(second)
     gap = np.square(first.mean(0) - second.mean(0)).sum()
-    overlap = np.linalg.svd(a @ b.T, compute_uv=False).sum()
+    product = a @ b.T if len(a) <= len(b) else b @ a.T
+    # Its singular values, without the cost of an SVD.
+    overlap = np.sqrt(np.linalg.eigvalsh(product @ product.T).clip(0)).sum()
     return max(0.0, float(gap + np.square(a).sum() + np.square(b).sum() - 2 * overlap))
 
 
@@ -39,7 +41,8 @@ def kernel_distance(first: np.ndarray, second: np.ndarray) -> float:
 
 def _squared_mmd(first: np.ndarray, second: np.ndarray) -> float:
     def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return (a @ b.T / a.shape[1] + 1) ** 3
+        base = a @ b.T / a.shape[1] + 1
+        return base * base * base  # NumPy's general power is far slower
 
     def within(x: np.ndarray) -> float:
         values = kernel(x, x)

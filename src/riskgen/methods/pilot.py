@@ -23,7 +23,7 @@ from riskgen.study.pilot import Pilot, Trial
 SCALE_FACTORS = (0.6, 0.9, 1.3, 1.9)
 GENTLER_FACTORS = (0.3, 0.15, 0.075)
 # A stronger scale must find this much more to be worth its harsher images.
-WORTH_MORE = 0.1
+WORTH_MORE = 0.05
 # How far the judge's agreement may fall below what it is with no guidance.
 AGREEMENT_LOSS = 0.15
 # With no judge, the gentlest scale that reaches this error is taken.
@@ -88,16 +88,22 @@ def run_pilot(
         scale = round(usual * factor, 3)
         return {"scale": scale}, attempt(f"scale {scale:g}", {"scale": scale})
 
-    chosen, best = at(SCALE_FACTORS[0])
-    gentler = too_strong()
-    for factor in GENTLER_FACTORS if gentler else SCALE_FACTORS[1:]:
-        if (gentler and not too_strong()) or (not judge and trials[-1].error >= UNJUDGED_ERROR):
-            break
-        tried, found = at(factor)
-        if too_strong() and not gentler:
-            break
-        if gentler or found.mean() > best.mean() + WORTH_MORE:
-            chosen, best = tried, found
+    tried = [at(SCALE_FACTORS[0])]
+    if too_strong():
+        for factor in GENTLER_FACTORS:
+            tried = [at(factor)]
+            if not too_strong():
+                break
+    else:
+        for factor in SCALE_FACTORS[1:]:
+            if not judge and trials[-1].error >= UNJUDGED_ERROR:
+                break
+            outcome = at(factor)
+            if too_strong():
+                break
+            tried.append(outcome)
+    enough = max(found.mean() for _, found in tried) - WORTH_MORE
+    chosen, best = next(each for each in tried if each[1].mean() >= enough)
 
     for name, slow_value in SHORTCUTS.items():
         idle = name == "preview" and not previews(models, settings)
