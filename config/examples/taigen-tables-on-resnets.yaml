@@ -2,20 +2,21 @@
 # It changes the paper's study, so give both files:
 #   snakemake --cores 2 --configfile config/paper/taigen.yaml config/examples/taigen-tables-on-resnets.yaml
 study: taigen-resnets
+threads: 1
 only: [cifar10, purified]
 # Each of these purifies every image hundreds to thousands of times.
 skip: [spsa, square, joint, diff-bpda, autoattack]
 
 datasets:
-  cifar10: {path: data/cifar10}
+  cifar10: {path: data/cifar10, judge: none}
 
 classifiers:
   cifar-small: {model: "builtin:cifar-resnet20", weights: data/cifar10-resnets/resnet20-12fca82f.th, train: null}
   cifar-large: {model: "builtin:cifar-resnet56", weights: data/cifar10-resnets/resnet56-4bfd9763.th, train: null}
 
 experiments:
-  cifar10: {images: 64}
-  purified: {images: 64}
+  cifar10: {images: 40}
+  purified: {images: 40}
 
 tables:
   taigen-table4:

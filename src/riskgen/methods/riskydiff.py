@@ -1,4 +1,4 @@
-"""RiskyDiff (Yu et al.), Algorithm 1, lines 8 to 15, and the shortcuts of the `fast` recipe."""
+"""RiskyDiff's Algorithm 1, lines 8 to 15, and the shortcuts of the `fast` recipe."""
 
 import math
 from collections.abc import Callable

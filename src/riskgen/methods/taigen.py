@@ -1,4 +1,4 @@
-"""TAIGen (Roy et al.), Algorithms 1 and 2 as one chain, and the step of our own recipes."""
+"""TAIGen's Algorithms 1 and 2 as one chain, and the step of our own recipes."""
 
 from collections.abc import Callable
 
