@@ -13,7 +13,7 @@ dependencies:
       - pandas>=3
       - pyarrow>=17
       - pyautoattack>=0.2
-      - pydantic>=2.10
+      - pydantic>=2.12
       - torch>=2.14
       - torchmetrics>=1.9
       - torchvision>=0.29

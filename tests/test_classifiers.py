@@ -251,7 +251,7 @@ def test_pickled_code_never_runs_and_wrong_files_are_named(resnet_state):
 
 
 def test_preprocessing_is_what_each_library_declares():
-    image = picture(0, 16).resize((300, 411))
+    image = picture(0, 16).resize((300, 413))
     processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 224}, crop_pct=0.875)
     processor.save_pretrained("hf")
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
@@ -270,10 +270,15 @@ def test_preprocessing_is_what_each_library_declares():
         ),
     ]:
         d = build(network)[1]
-        view = View(size=d.size, short_side=d.short_side, interpolation=d.interpolation)
+        view = View(
+            size=d.size,
+            short_side=d.short_side,
+            interpolation=d.interpolation,
+            on_tensors=network.model == "hf:hf",
+        )
         pixels = to_tensor(view(image)[None].copy(), CPU.device)[0]
         ours = torchvision.transforms.functional.normalize(pixels, d.mean, d.std)
-        assert (ours - theirs).abs().max() < 0.04
+        assert (ours - theirs).abs().max() < 1e-4
 
 
 def test_a_1000_way_model_on_named_folders():

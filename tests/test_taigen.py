@@ -122,3 +122,14 @@ def test_purifier_gradients_keep_one_step_in_memory(models, clothes):
         return sum(sizes) / images.nbytes
 
     assert saved_bytes(9) - saved_bytes(1) <= 8 * 2
+
+
+def test_a_large_image_is_denoised_tile_by_tile(models, clothes):
+    tiles = to_signed(clothes[0][:4])
+
+    def joined(parts):
+        return torch.cat([torch.cat(list(row), 2) for row in (parts[:2], parts[2:])], 1)[None]
+
+    whole = models.ddpm.estimate_in_tiles(joined(tiles), 50).clean
+    assert torch.allclose(whole, joined(models.ddpm.estimate(tiles, 50).clean), atol=1e-4)
+    assert models.ddpm.estimate_in_tiles(torch.zeros(2, 3, 57, 60), 5).clean.shape == (2, 3, 57, 60)

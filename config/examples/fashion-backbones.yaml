@@ -1,4 +1,4 @@
-# Trains the demo's two backbones, as they ship in src/riskgen/builtin/, on the training split alone.
+# Trains the demo's two backbones with the settings of those in src/riskgen/builtin/, on train alone.
 # Change the dataset to fit backbones to your own images.
 study: fashion-backbones
 

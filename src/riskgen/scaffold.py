@@ -15,7 +15,7 @@ from riskgen.planning.origins import dataset_origin
 from riskgen.study.config import DatasetSpec
 from riskgen.study.load import load_study
 
-MOST_IMAGES = 128
+MOST_IMAGES = 64
 USUAL_SIZE = 224
 TEMPLATE = """\
 # Written by `riskgen init`. Try it with `riskgen check {file}`, then `riskgen run {file}`.

@@ -1,12 +1,13 @@
 """Reading image files as people have them, and writing ours."""
 
 import io
+import operator
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from riskgen.errors import UserError
 from riskgen.runtime.files import atomic
@@ -67,19 +68,30 @@ class View(BaseModel, frozen=True):
     size: tuple[int, int]
     short_side: int | None = None
     interpolation: Interpolation = "bilinear"
+    # transformers scales tensors, not Pillow images, and rounds its crop's corner down. The
+    # difference is enough to flip a close prediction.
+    on_tensors: bool = Field(default=False, exclude_if=operator.not_)
 
     def frame(self, height: int, width: int) -> tuple[int, int, int, int]:
-        """Height and width after scaling, then the crop's top and left, as torchvision rounds."""
+        """Height and width after scaling, then the crop's top and left."""
         if self.short_side is None:
             return *self.size, 0, 0
         short = min(height, width)
         scaled_height = max(int(self.short_side * height / short), self.size[0])
         scaled_width = max(int(self.short_side * width / short), self.size[1])
-        top = round((scaled_height - self.size[0]) / 2)
-        left = round((scaled_width - self.size[1]) / 2)
-        return scaled_height, scaled_width, top, left
+        whole = int if self.on_tensors else round
+        top, left = (scaled_height - self.size[0]) / 2, (scaled_width - self.size[1]) / 2
+        return scaled_height, scaled_width, whole(top), whole(left)
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         height, width, top, left = self.frame(image.height, image.width)
-        scaled = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        return np.asarray(scaled)[top : top + self.size[0], left : left + self.size[1]]
+        if self.on_tensors:
+            from torchvision.transforms.v2 import InterpolationMode, functional
+
+            mode = InterpolationMode(self.interpolation)
+            tensor = functional.resize(functional.pil_to_tensor(image), [height, width], mode)
+            scaled = tensor.permute(1, 2, 0).numpy()
+        else:
+            resampling = Image.Resampling[self.interpolation.upper()]
+            scaled = np.asarray(image.resize((width, height), resampling))
+        return scaled[top : top + self.size[0], left : left + self.size[1]]

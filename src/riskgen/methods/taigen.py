@@ -89,7 +89,8 @@ def denoiser_step(
         return image, image, velocity
     with torch.enable_grad():
         start = image.detach().requires_grad_()
-        clean = models.ddpm.estimate(models.ddpm.noised(start, t, batch.noise.like(image)), t).clean
+        noisy = models.ddpm.noised(start, t, batch.noise.like(image))
+        clean = models.ddpm.estimate_in_tiles(noisy, t).clean
     change = torch.zeros_like(image)
     for _ in range(settings.iterations):
         slope = ascent(models.classifier, to_unit(clean + change), batch)

@@ -86,7 +86,9 @@ def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard) -> View:
     if spec.resize:
         short_side = None if spec.resize == "squash" else spec.resize
     interpolation = spec.interpolation or declared.interpolation
-    return View(size=size, short_side=short_side, interpolation=interpolation)
+    return View(
+        size=size, short_side=short_side, interpolation=interpolation, on_tensors=spec.form == "hf"
+    )
 
 
 def _classes(
