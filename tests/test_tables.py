@@ -87,3 +87,10 @@ def test_figures_of_every_kind_are_drawn():
         "success-vs-distortion",
     }
     assert (root / "report.html").read_text("utf-8").count('class="figure"') == 7
+
+
+def test_a_papers_table_gives_its_distances_sample_sizes_and_their_true_name():
+    config = read_study_file(ROOT / "config/paper/taigen.yaml")
+    root = run_study(config | {"miniature": True, "only": ["windows"]})
+    text = (root / "tables/taigen-table3.md").read_text("utf-8")
+    assert "n = 16 and 16; real against real" in text and "FID" not in text
