@@ -1,13 +1,12 @@
 """Reading image files as people have them, and writing ours."""
 
 import io
-import operator
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from riskgen.errors import UserError
 from riskgen.runtime.files import atomic
@@ -70,7 +69,7 @@ class View(BaseModel, frozen=True):
     interpolation: Interpolation = "bilinear"
     # transformers scales tensors, not Pillow images, and rounds its crop's corner down. The
     # difference is enough to flip a close prediction.
-    on_tensors: bool = Field(default=False, exclude_if=operator.not_)
+    on_tensors: bool = False
 
     def frame(self, height: int, width: int) -> tuple[int, int, int, int]:
         """Height and width after scaling, then the crop's top and left."""

@@ -12,8 +12,8 @@ from PIL import Image
 
 from riskgen.evaluation.measures import rate
 from riskgen.reporting.records import read_measures, target_records
-from riskgen.reporting.tables import MINIATURE, find_figure
-from riskgen.reporting.writers import header_rows, padded, read_table
+from riskgen.reporting.tables import MINIATURE, find_figure, padded
+from riskgen.reporting.writers import header_rows, read_table
 from riskgen.study import jobs
 from riskgen.study.config import DEFENDED, MethodRow
 from riskgen.study.pilot import Pilot

@@ -46,6 +46,10 @@ class Table(BaseModel):
     notes: list[str] = []
 
 
+def padded(labels: Labels, depth: int) -> list[str]:
+    return [*labels, *["-"] * (depth - len(labels))]
+
+
 def build_table(job: jobs.Tabulate) -> Table:
     if job.spec:
         table = _from_cells(job, job.spec)
@@ -226,8 +230,6 @@ def _beside_published(table: Table, file: Path) -> Table:
         entries += [row, theirs, differences]
     sources = ("measured", "the paper's", "difference")
     depth = len(table.stub)
-    rows = [
-        (*labels, *["-"] * (depth - len(labels)), each) for labels in table.rows for each in sources
-    ]
+    rows = [(*padded(labels, depth), each) for labels in table.rows for each in sources]
     changes = {"stub": [*table.stub, "Source"], "rows": rows, "entries": entries}
     return table.model_copy(update=changes | {"title": f"{table.title}, beside the paper's values"})

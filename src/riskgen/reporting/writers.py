@@ -7,7 +7,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from riskgen.reporting.tables import Labels, Table
+from riskgen.reporting.tables import Table, padded
 
 LATEX = {
     **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
@@ -37,10 +37,6 @@ def layout_file(table: Path) -> Path:
 
 def read_table(table: Path) -> Table:
     return Table.model_validate_json(layout_file(table).read_bytes())
-
-
-def padded(labels: Labels, depth: int) -> list[str]:
-    return [*labels, *["-"] * (depth - len(labels))]
 
 
 def header_rows(table: Table) -> list[list[tuple[str, int]]]:
