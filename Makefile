@@ -17,7 +17,7 @@ demo: install
 	@echo "Open results/demo/report.html"
 
 test: install
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-slow: install
 	$(BIN)/pytest -m slow

@@ -27,6 +27,34 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests/data"
 CPU = Hardware.of(Compute(device="cpu", precision="float32"))
 FASHION = {"path": "builtin:fashion", "judge": "none"}
+ODD = "<i>my</i> $(net) & {co}"
+
+
+def small_study(**changes):
+    return {
+        "study": "small one",
+        "datasets": {
+            "d": {"path": "builtin:fashion", "limit": {"train": 400, "val": 150, "test": 100}}
+        },
+        "classifiers": {ODD: {"model": "builtin:small-cnn", "train": {"steps": 40}}},
+        "diffusion": {"unclip": "builtin:fashion-unclip", "ddpm": "builtin:fashion-ddpm"},
+        "experiments": {
+            "generate": {
+                "targets": [ODD],
+                "per_category": 2,
+                "methods": {
+                    "riskydiff": {"diffusion": "unclip", "steps": 3, "pilot_images": 4},
+                    "unguided": {"diffusion": "unclip", "steps": 3},
+                },
+                "retrain": {"seeds": 1, "methods": ["riskydiff"]},
+            },
+            "attack": {"targets": [ODD], "images": 6, "methods": {"taigen": {"diffusion": "ddpm"}}},
+        },
+    } | changes
+
+
+def image_times(root):
+    return {file: file.stat().st_mtime_ns for file in root.glob("images/*/*.png")}
 
 
 def run_study(config, results=Path("results"), rules=None, skip=("report", "figure")):
@@ -110,7 +138,7 @@ def make_batch(inputs, labels, ids=None, seed=0):
 
 def apply(method, models, inputs, labels, ids=None, **settings):
     row = MethodRow(method=method, **settings)
-    return method_function(method)(make_batch(inputs, labels, ids), models, row.settings)
+    return method_function(row)(make_batch(inputs, labels, ids), models, row.settings)
 
 
 def error_rate(models, images, labels):

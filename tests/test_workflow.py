@@ -10,7 +10,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CPU, ROOT, clothes_folder, riskgen, run_study, samples, write_yaml
+from helpers import (
+    CPU,
+    ODD,
+    ROOT,
+    clothes_folder,
+    image_times,
+    riskgen,
+    run_study,
+    samples,
+    small_study,
+    write_yaml,
+)
 from PIL import Image
 
 from riskgen.errors import UserError
@@ -19,35 +30,6 @@ from riskgen.planning.plan import make_plan
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import run_job
 from riskgen.study.load import load_study
-
-ODD = "<i>my</i> $(net) & {co}"
-
-
-def small_study(**changes):
-    return {
-        "study": "small one",
-        "datasets": {
-            "d": {"path": "builtin:fashion", "limit": {"train": 400, "val": 150, "test": 100}}
-        },
-        "classifiers": {ODD: {"model": "builtin:small-cnn", "train": {"steps": 40}}},
-        "diffusion": {"unclip": "builtin:fashion-unclip", "ddpm": "builtin:fashion-ddpm"},
-        "experiments": {
-            "generate": {
-                "targets": [ODD],
-                "per_category": 2,
-                "methods": {
-                    "riskydiff": {"diffusion": "unclip", "steps": 3, "pilot_images": 4},
-                    "unguided": {"diffusion": "unclip", "steps": 3},
-                },
-                "retrain": {"seeds": 1, "methods": ["riskydiff"]},
-            },
-            "attack": {"targets": [ODD], "images": 6, "methods": {"taigen": {"diffusion": "ddpm"}}},
-        },
-    } | changes
-
-
-def image_times(root):
-    return {file: file.stat().st_mtime_ns for file in root.glob("images/*/*.png")}
 
 
 def test_a_study_runs_once_and_its_records_describe_the_files():
@@ -76,11 +58,8 @@ def test_a_study_runs_once_and_its_records_describe_the_files():
     assert f"({verified}/20;" in table["Verified failures, %"]["riskydiff"]
     assert "FID" not in table and "n = 20 and" in table["FD (judge features)"]["riskydiff"]
     retraining = pd.read_csv(root / "retraining.csv").set_index("augmentation")
-    assert retraining["added"].to_dict() == {
-        "original": 0,
-        "mixup": 0,
-        "riskydiff": (risky["judge"] == risky["label"]).sum(),
-    }
+    kept = ((risky["judge"] == risky["label"]) & risky["copy_of"].isna()).sum()
+    assert retraining["added"].to_dict() == {"original": 0, "mixup": 0, "riskydiff": kept}
     assert json.loads((root / "provenance.json").read_bytes())["format_version"] == 1
     page = (root / "report.html").read_text("utf-8")
     assert "&lt;i&gt;my&lt;/i&gt;" in page and "<i>" not in page and "The pilot chose" in page

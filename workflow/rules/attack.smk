@@ -15,9 +15,7 @@ rule attack:
         ENVIRONMENT
     threads: ATTACK.threads
     resources:
-        mem_mb=ATTACK.mem_mb,
-        runtime=ATTACK.runtime,
-        gpu=ATTACK.gpu,
+        **ATTACK.resources,
     params:
         job=ATTACK.job,
     script:
@@ -41,9 +39,7 @@ rule inspect:
         ENVIRONMENT
     threads: INSPECT.threads
     resources:
-        mem_mb=INSPECT.mem_mb,
-        runtime=INSPECT.runtime,
-        gpu=INSPECT.gpu,
+        **INSPECT.resources,
     params:
         job=INSPECT.job,
     script:

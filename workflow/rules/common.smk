@@ -36,6 +36,7 @@ class Planned:
         name = "{name}" if "{name}" in pattern else rule
         self.log = f"{PLAN.graph.root}/logs/{rule}/{name}.log"
         self.benchmark = f"{PLAN.graph.root}/benchmarks/{rule}/{name}.tsv"
+        self.resources = {"mem_mb": self.mem_mb, "runtime": self.runtime, "gpu": self.gpu}
 
     def _output(self, wildcards):
         return PLAN.graph.output(self.rule, wildcards.get("name", ""))

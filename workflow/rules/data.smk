@@ -16,9 +16,7 @@ rule download:
         ENVIRONMENT
     threads: DOWNLOAD.threads
     resources:
-        mem_mb=DOWNLOAD.mem_mb,
-        runtime=DOWNLOAD.runtime,
-        gpu=DOWNLOAD.gpu,
+        **DOWNLOAD.resources,
     params:
         job=DOWNLOAD.job,
     script:
@@ -42,9 +40,7 @@ rule index_data:
         ENVIRONMENT
     threads: INDEX_DATA.threads
     resources:
-        mem_mb=INDEX_DATA.mem_mb,
-        runtime=INDEX_DATA.runtime,
-        gpu=INDEX_DATA.gpu,
+        **INDEX_DATA.resources,
     params:
         job=INDEX_DATA.job,
     script:
@@ -68,9 +64,7 @@ rule pick_sources:
         ENVIRONMENT
     threads: PICK_SOURCES.threads
     resources:
-        mem_mb=PICK_SOURCES.mem_mb,
-        runtime=PICK_SOURCES.runtime,
-        gpu=PICK_SOURCES.gpu,
+        **PICK_SOURCES.resources,
     params:
         job=PICK_SOURCES.job,
     script:

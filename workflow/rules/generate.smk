@@ -15,9 +15,7 @@ rule embed_images:
         ENVIRONMENT
     threads: EMBED_IMAGES.threads
     resources:
-        mem_mb=EMBED_IMAGES.mem_mb,
-        runtime=EMBED_IMAGES.runtime,
-        gpu=EMBED_IMAGES.gpu,
+        **EMBED_IMAGES.resources,
     params:
         job=EMBED_IMAGES.job,
     script:
@@ -41,9 +39,7 @@ rule embed_text:
         ENVIRONMENT
     threads: EMBED_TEXT.threads
     resources:
-        mem_mb=EMBED_TEXT.mem_mb,
-        runtime=EMBED_TEXT.runtime,
-        gpu=EMBED_TEXT.gpu,
+        **EMBED_TEXT.resources,
     params:
         job=EMBED_TEXT.job,
     script:
@@ -67,9 +63,7 @@ rule fit_error_predictor:
         ENVIRONMENT
     threads: FIT_ERROR_PREDICTOR.threads
     resources:
-        mem_mb=FIT_ERROR_PREDICTOR.mem_mb,
-        runtime=FIT_ERROR_PREDICTOR.runtime,
-        gpu=FIT_ERROR_PREDICTOR.gpu,
+        **FIT_ERROR_PREDICTOR.resources,
     params:
         job=FIT_ERROR_PREDICTOR.job,
     script:
@@ -93,9 +87,7 @@ rule screen:
         ENVIRONMENT
     threads: SCREEN.threads
     resources:
-        mem_mb=SCREEN.mem_mb,
-        runtime=SCREEN.runtime,
-        gpu=SCREEN.gpu,
+        **SCREEN.resources,
     params:
         job=SCREEN.job,
     script:
@@ -119,9 +111,7 @@ rule pilot:
         ENVIRONMENT
     threads: PILOT.threads
     resources:
-        mem_mb=PILOT.mem_mb,
-        runtime=PILOT.runtime,
-        gpu=PILOT.gpu,
+        **PILOT.resources,
     params:
         job=PILOT.job,
     script:
@@ -145,9 +135,7 @@ rule generate:
         ENVIRONMENT
     threads: GENERATE.threads
     resources:
-        mem_mb=GENERATE.mem_mb,
-        runtime=GENERATE.runtime,
-        gpu=GENERATE.gpu,
+        **GENERATE.resources,
     params:
         job=GENERATE.job,
     script:

@@ -15,9 +15,7 @@ rule load_classifier:
         ENVIRONMENT
     threads: LOAD_CLASSIFIER.threads
     resources:
-        mem_mb=LOAD_CLASSIFIER.mem_mb,
-        runtime=LOAD_CLASSIFIER.runtime,
-        gpu=LOAD_CLASSIFIER.gpu,
+        **LOAD_CLASSIFIER.resources,
     params:
         job=LOAD_CLASSIFIER.job,
     script:
@@ -41,9 +39,7 @@ rule train_classifier:
         ENVIRONMENT
     threads: TRAIN_CLASSIFIER.threads
     resources:
-        mem_mb=TRAIN_CLASSIFIER.mem_mb,
-        runtime=TRAIN_CLASSIFIER.runtime,
-        gpu=TRAIN_CLASSIFIER.gpu,
+        **TRAIN_CLASSIFIER.resources,
     params:
         job=TRAIN_CLASSIFIER.job,
     script:
@@ -67,9 +63,7 @@ rule fit_judge:
         ENVIRONMENT
     threads: FIT_JUDGE.threads
     resources:
-        mem_mb=FIT_JUDGE.mem_mb,
-        runtime=FIT_JUDGE.runtime,
-        gpu=FIT_JUDGE.gpu,
+        **FIT_JUDGE.resources,
     params:
         job=FIT_JUDGE.job,
     script:
@@ -93,9 +87,7 @@ rule predict:
         ENVIRONMENT
     threads: PREDICT.threads
     resources:
-        mem_mb=PREDICT.mem_mb,
-        runtime=PREDICT.runtime,
-        gpu=PREDICT.gpu,
+        **PREDICT.resources,
     params:
         job=PREDICT.job,
     script:
@@ -119,9 +111,7 @@ rule train_backbone:
         ENVIRONMENT
     threads: TRAIN_BACKBONE.threads
     resources:
-        mem_mb=TRAIN_BACKBONE.mem_mb,
-        runtime=TRAIN_BACKBONE.runtime,
-        gpu=TRAIN_BACKBONE.gpu,
+        **TRAIN_BACKBONE.resources,
     params:
         job=TRAIN_BACKBONE.job,
     script:
@@ -145,9 +135,7 @@ rule open_backbone:
         ENVIRONMENT
     threads: OPEN_BACKBONE.threads
     resources:
-        mem_mb=OPEN_BACKBONE.mem_mb,
-        runtime=OPEN_BACKBONE.runtime,
-        gpu=OPEN_BACKBONE.gpu,
+        **OPEN_BACKBONE.resources,
     params:
         job=OPEN_BACKBONE.job,
     script:
@@ -171,9 +159,7 @@ rule retrain:
         ENVIRONMENT
     threads: RETRAIN.threads
     resources:
-        mem_mb=RETRAIN.mem_mb,
-        runtime=RETRAIN.runtime,
-        gpu=RETRAIN.gpu,
+        **RETRAIN.resources,
     params:
         job=RETRAIN.job,
     script:

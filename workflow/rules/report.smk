@@ -15,9 +15,7 @@ rule provenance:
         ENVIRONMENT
     threads: PROVENANCE.threads
     resources:
-        mem_mb=PROVENANCE.mem_mb,
-        runtime=PROVENANCE.runtime,
-        gpu=PROVENANCE.gpu,
+        **PROVENANCE.resources,
     params:
         job=PROVENANCE.job,
     script:
@@ -43,9 +41,7 @@ rule table:
         ENVIRONMENT
     threads: TABLE.threads
     resources:
-        mem_mb=TABLE.mem_mb,
-        runtime=TABLE.runtime,
-        gpu=TABLE.gpu,
+        **TABLE.resources,
     params:
         job=TABLE.job,
     script:
@@ -69,9 +65,7 @@ rule figure:
         ENVIRONMENT
     threads: FIGURE.threads
     resources:
-        mem_mb=FIGURE.mem_mb,
-        runtime=FIGURE.runtime,
-        gpu=FIGURE.gpu,
+        **FIGURE.resources,
     params:
         job=FIGURE.job,
     script:
@@ -95,10 +89,32 @@ rule report_html:
         ENVIRONMENT
     threads: REPORT.threads
     resources:
-        mem_mb=REPORT.mem_mb,
-        runtime=REPORT.runtime,
-        gpu=REPORT.gpu,
+        **REPORT.resources,
     params:
         job=REPORT.job,
+    script:
+        "../scripts/run_job.py"
+
+
+EXPORT_FAILURES = Planned("export_failures")
+
+
+rule export_failures:
+    """An experiment's verified failures as class folders."""
+    input:
+        EXPORT_FAILURES.input,
+    output:
+        EXPORT_FAILURES.output,
+    log:
+        EXPORT_FAILURES.log,
+    benchmark:
+        EXPORT_FAILURES.benchmark
+    conda:
+        ENVIRONMENT
+    threads: EXPORT_FAILURES.threads
+    resources:
+        **EXPORT_FAILURES.resources,
+    params:
+        job=EXPORT_FAILURES.job,
     script:
         "../scripts/run_job.py"

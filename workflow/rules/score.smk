@@ -15,9 +15,7 @@ rule score:
         ENVIRONMENT
     threads: SCORE.threads
     resources:
-        mem_mb=SCORE.mem_mb,
-        runtime=SCORE.runtime,
-        gpu=SCORE.gpu,
+        **SCORE.resources,
     params:
         job=SCORE.job,
     script:
@@ -28,7 +26,7 @@ REAL_FEATURES = Planned("real_features")
 
 
 rule real_features:
-    """Features of the validation images, for distances."""
+    """Features of the validation images, for distances and for each group's nearest errors."""
     input:
         REAL_FEATURES.input,
     output:
@@ -41,9 +39,7 @@ rule real_features:
         ENVIRONMENT
     threads: REAL_FEATURES.threads
     resources:
-        mem_mb=REAL_FEATURES.mem_mb,
-        runtime=REAL_FEATURES.runtime,
-        gpu=REAL_FEATURES.gpu,
+        **REAL_FEATURES.resources,
     params:
         job=REAL_FEATURES.job,
     script:
@@ -54,7 +50,7 @@ METRICS = Planned("metrics")
 
 
 rule metrics:
-    """Rates with intervals, image quality and distances for one set."""
+    """Apply people's verdicts, find copies and groups, and measure one set."""
     input:
         METRICS.input,
     output:
@@ -67,9 +63,7 @@ rule metrics:
         ENVIRONMENT
     threads: METRICS.threads
     resources:
-        mem_mb=METRICS.mem_mb,
-        runtime=METRICS.runtime,
-        gpu=METRICS.gpu,
+        **METRICS.resources,
     params:
         job=METRICS.job,
     script:
@@ -93,9 +87,7 @@ rule collect_samples:
         ENVIRONMENT
     threads: COLLECT_SAMPLES.threads
     resources:
-        mem_mb=COLLECT_SAMPLES.mem_mb,
-        runtime=COLLECT_SAMPLES.runtime,
-        gpu=COLLECT_SAMPLES.gpu,
+        **COLLECT_SAMPLES.resources,
     params:
         job=COLLECT_SAMPLES.job,
     script:
@@ -119,10 +111,32 @@ rule collect_retraining:
         ENVIRONMENT
     threads: COLLECT_RETRAINING.threads
     resources:
-        mem_mb=COLLECT_RETRAINING.mem_mb,
-        runtime=COLLECT_RETRAINING.runtime,
-        gpu=COLLECT_RETRAINING.gpu,
+        **COLLECT_RETRAINING.resources,
     params:
         job=COLLECT_RETRAINING.job,
+    script:
+        "../scripts/run_job.py"
+
+
+AUDIT_JUDGE = Planned("audit_judge")
+
+
+rule audit_judge:
+    """Measure what the judge keeps and what it lets through, on test images."""
+    input:
+        AUDIT_JUDGE.input,
+    output:
+        AUDIT_JUDGE.output,
+    log:
+        AUDIT_JUDGE.log,
+    benchmark:
+        AUDIT_JUDGE.benchmark
+    conda:
+        ENVIRONMENT
+    threads: AUDIT_JUDGE.threads
+    resources:
+        **AUDIT_JUDGE.resources,
+    params:
+        job=AUDIT_JUDGE.job,
     script:
         "../scripts/run_job.py"

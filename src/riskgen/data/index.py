@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import pandas as pd
 
+from riskgen.data import thumbnails
 from riskgen.data.dataset import Category, DatasetCard, read_bytes
 from riskgen.data.images import decode
 from riskgen.data.layouts import list_dataset
@@ -24,7 +25,7 @@ MAX_IMAGES = 20_000_000
 CHUNK = 256
 COLUMNS = [
     *("id", "label", "split", "domain", "digest", "height", "width"),
-    *("file", "offset", "length"),
+    *("file", "offset", "length", "thumbnail"),
 ]
 
 
@@ -37,14 +38,14 @@ def build_index(job: Index, folder: Path, threads: int) -> None:
     label_of = {listing.keys[label]: label for label in labels}
     listed: Counter[tuple[str, ...]] = Counter()
     quota = max(MIN_PER_CLASS_TO_DIVIDE, job.sample // len(labels)) if job.sample else MAX_IMAGES
-    with (folder / "images.bin").open("wb") as pack:
+    with (folder / "images.bin").open("wb") as pack, (folder / thumbnails.FILE).open("wb") as small:
         entries = _chosen(listing.entries(), label_of, spec, quota, listed)
-        parts = list(_inspected(entries, label_of, pack, threads))
+        parts = list(_inspected(entries, label_of, pack, small, threads))
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=COLUMNS)
     if empty := sorted(set(labels) - set(table["label"])):
         raise UserError(
             f"{path}: no images of class {some(repr(listing.keys[label]) for label in empty)}. "
-            "Add some, remove the class, or list the other classes under `categories`."
+            "Add some, remove the class, or list the others under `categories`."
         )
 
     notes: list[str] = []
@@ -87,23 +88,28 @@ def _chosen(
 
 
 def _inspected(
-    entries: Iterator[Entry], label_of: dict[str, int], pack: BinaryIO, threads: int
+    entries: Iterator[Entry],
+    label_of: dict[str, int],
+    pack: BinaryIO,
+    small: BinaryIO,
+    threads: int,
 ) -> Iterator[pd.DataFrame]:
     with ThreadPoolExecutor(threads) as pool:
         while chunk := list(itertools.islice(entries, CHUNK)):
             rows = []
             facts = (pool.map if threads > 1 else map)(_inspect, chunk)
-            for entry, fact in zip(chunk, facts, strict=True):
+            for entry, (*fact, thumbnail) in zip(chunk, facts, strict=True):
                 if isinstance(entry.content, Path):
                     place: tuple[str | None, int, int] = (str(entry.content), 0, -1)
                 else:
                     place = (None, pack.tell(), pack.write(entry.content))
-                label = label_of[entry.key]
-                rows.append((entry.id, label, entry.split, entry.domain, *fact, *place))
+                label, number = label_of[entry.key], small.tell() // thumbnails.VALUES
+                small.write(thumbnail)
+                rows.append((entry.id, label, entry.split, entry.domain, *fact, *place, number))
             yield pd.DataFrame(rows, columns=COLUMNS).astype({"file": "str"})
 
 
-def _inspect(entry: Entry) -> tuple[str, int, int]:
+def _inspect(entry: Entry) -> tuple[str, int, int, bytes]:
     try:
         if isinstance(entry.content, Path):
             image = decode(read_bytes(str(entry.content)), str(entry.content))
@@ -112,4 +118,4 @@ def _inspect(entry: Entry) -> tuple[str, int, int]:
     except UserError as error:
         raise UserError(f"{error} Replace it, or list '{entry.id}' under `exclude`.") from None
     digest = hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()
-    return digest[:16], image.height, image.width
+    return digest[:16], image.height, image.width, thumbnails.thumbnail(image).tobytes()

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from riskgen.data.verdicts import ACCEPT
+from riskgen.evaluation.copies import spread
 from riskgen.evaluation.distances import frechet_distance, kernel_distance, real_floor
 from riskgen.evaluation.intervals import wilson
-
-NO_JUDGE = "not measured"
+from riskgen.evaluation.patterns import confusions, rank_correlation
 
 
 class Figure(NamedTuple):
@@ -33,6 +34,20 @@ def rate(classifier: str, measure: str, hits: "pd.Series[bool]") -> Figure:
     return Figure(classifier, measure, 100 * count / total, 100 * low, 100 * high, count, total)
 
 
+def with_verdicts(records: pd.DataFrame, verdicts: dict[str, str]) -> pd.DataFrame:
+    """A person's verdict stands in for the judge's. With neither, `kept` and `verified` are NA.
+
+    `failure` is what the report looks into: verified failures, or where no label was checked at
+    all, errors.
+    """
+    verdict = records["sha256"].map(lambda image: verdicts.get(image, ""))
+    kept = (records["judge"] == records["label"]).mask(verdict != "", verdict == ACCEPT)
+    wrong = records["prediction"] != records["label"]
+    verified = (wrong & kept).mask(kept.isna())
+    failure = verified.fillna(False).astype(bool) if kept.notna().any() else wrong
+    return records.assign(verdict=verdict, kept=kept, verified=verified, failure=failure)
+
+
 def rates_and_means(records: pd.DataFrame, clean: pd.DataFrame | None) -> Iterator[Figure]:
     if clean is not None:
         before = clean[["sample_id", "classifier", "prediction"]]
@@ -41,12 +56,12 @@ def rates_and_means(records: pd.DataFrame, clean: pd.DataFrame | None) -> Iterat
         name, wrong = str(key), rows["prediction"] != rows["label"]
         yield rate(name, "error", wrong)
         yield rate(name, "accuracy", ~wrong)
-        if rows["judge"].isna().all():
-            yield from (Figure(name, each, note=NO_JUDGE) for each in ("verified", "agreement"))
-        else:
-            kept = rows["judge"] == rows["label"]
-            yield rate(name, "verified", wrong & kept)
-            yield rate(name, "agreement", kept)
+        is_copy = rows["copy_of"] != ""
+        yield rate(name, "copies", is_copy)
+        if rows["kept"].notna().any():
+            yield rate(name, "verified", rows["failure"])
+            yield rate(name, "distinct", rows["failure"] & ~is_copy)
+            yield rate(name, "agreement", rows["kept"].dropna())
         yield Figure(name, "seconds", rows["seconds"].mean(), total=len(rows))
         if clean is not None:
             first_correct = rows["prediction_before"] == rows["label"]
@@ -66,6 +81,25 @@ def _psnr(classifier: str, values: "pd.Series[float]") -> Figure:
         return Figure(classifier, "psnr", note="unchanged")
     note = f"without {len(values) - len(changed)} unchanged" if len(changed) < len(values) else ""
     return Figure(classifier, "psnr", changed.mean(), total=len(changed), note=note)
+
+
+def confusion_match(made: pd.DataFrame, real: pd.DataFrame) -> Figure:
+    """Whether the generated failures confuse the same classes as the errors on real images."""
+    wrong, both = real["prediction"] != real["label"], pd.concat([made, real])
+    outputs = len({*both["label"], *both["prediction"]})
+    ours, theirs = confusions(made, made["failure"]), confusions(real, wrong)
+    value = rank_correlation(ours, theirs, both["label"].nunique(), outputs)
+    sizes = f"{made['failure'].sum()} failures, {wrong.sum()} real errors"
+    return Figure("", "confusion", value, note=f"not defined: {sizes}" if value is None else sizes)
+
+
+def diversity(
+    made: np.ndarray, labels: "pd.Series[int]", real: np.ndarray, real_labels: "pd.Series[int]"
+) -> Figure:
+    ours, theirs = spread(made, labels.to_numpy()), spread(real, real_labels.to_numpy())
+    if ours is None or not theirs:
+        return Figure("", "diversity", note="not defined: needs two images in a category")
+    return Figure("", "diversity", 100 * ours / theirs)
 
 
 def distances(made: np.ndarray, reference: np.ndarray, real: np.ndarray, seed: int) -> list[Figure]:

@@ -13,7 +13,8 @@ from torch import Tensor
 from riskgen.models.cards import BackboneCard
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
-from riskgen.study.methods import METHODS
+from riskgen.runtime.user_code import load_python
+from riskgen.study.config import MethodRow
 
 if TYPE_CHECKING:
     from riskgen.methods.purifier import Purifier
@@ -76,7 +77,8 @@ class Models:
             self.unclip = Unclip(card.folder, hardware)
 
 
-def method_function(name: str) -> Callable[[Batch, Models, Any], Tensor]:
-    module, _, function = METHODS[name].function.partition(":")
-    found = getattr(importlib.import_module(f"riskgen.methods.{module}"), function)
-    return torch.no_grad()(found)
+def method_function(row: MethodRow) -> Callable[[Batch, Models, Any], Tensor]:
+    module, _, function = row.info.function.rpartition(":")
+    if row.file:
+        return torch.no_grad()(load_python(row.file, function))
+    return torch.no_grad()(getattr(importlib.import_module(f"riskgen.methods.{module}"), function))

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +31,11 @@ UNJUDGED_ERROR = 0.7
 # A shortcut is dropped when going without it is better by this much, and beyond the pilot's noise.
 YIELD_LOSS, STANDARD_ERRORS = 0.1, 2.0
 SMALL_LATENT, IMAGES_IF_SMALL, IMAGES_IF_LARGE = 4 * 32 * 32, 64, 24
+
+
+class Outcome(NamedTuple):
+    trial: Trial
+    found: np.ndarray  # which samples are verified failures, or with no judge, errors
 
 
 def pilot_samples(
@@ -63,8 +68,7 @@ def run_pilot(
     assert isinstance(settings, RiskyDiff)
     started, trials = time.perf_counter(), []
 
-    def attempt(name: str, changes: dict[str, Any]) -> np.ndarray:
-        """Which samples end as verified failures, or with no judge, as errors."""
+    def attempt(name: str, **changes: Any) -> Outcome:
         made = propose(row.changed(**changes), models, samples, range(len(labels)), seed, hardware)
         batches = [to_tensor(each.pixels, hardware.device) for each in made]
 
@@ -73,45 +77,54 @@ def run_pilot(
 
         wrong, kept = ~agrees(models.classifier), agrees(judge) if judge else None
         found = wrong if kept is None else wrong & kept
-        agreement = None if kept is None else kept.mean()
-        trials.append(Trial(name=name, error=wrong.mean(), agreement=agreement, found=found.mean()))
-        return found
+        trial = Trial(
+            name=name,
+            scale=changes["scale"] if len(changes) == 1 else None,
+            error=wrong.mean(),
+            agreement=None if kept is None else kept.mean(),
+            found=found.mean(),
+        )
+        trials.append(trial)
+        return Outcome(trial, found)
 
     usual = default_scale(math.prod(models.unclip.latent_shape(settings.size)))
-    if judge:
-        attempt("no guidance", {"scale": 0.0})
 
-    def too_strong() -> bool:
-        return (trials[0].agreement or 0) - (trials[-1].agreement or 0) > AGREEMENT_LOSS
-
-    def at(factor: float) -> tuple[dict[str, Any], np.ndarray]:
+    def at(factor: float) -> Outcome:
         scale = round(usual * factor, 3)
-        return {"scale": scale}, attempt(f"scale {scale:g}", {"scale": scale})
+        return attempt(f"scale {scale:g}" if scale else "no guidance", scale=scale)
 
-    tried = [at(SCALE_FACTORS[0])]
-    if too_strong():
-        for factor in GENTLER_FACTORS:
-            tried = [at(factor)]
-            if not too_strong():
-                break
-    else:
-        for factor in SCALE_FACTORS[1:]:
-            if not judge and trials[-1].error >= UNJUDGED_ERROR:
-                break
-            outcome = at(factor)
-            if too_strong():
-                break
-            tried.append(outcome)
-    enough = max(found.mean() for _, found in tried) - WORTH_MORE
-    chosen, best = next(each for each in tried if each[1].mean() >= enough)
-
+    best = _best_scale(at, judged=judge is not None)
+    chosen: dict[str, Any] = {"scale": best.trial.scale}
     for name, slow_value in SHORTCUTS.items():
         idle = name == "preview" and not previews(models, settings)
         if getattr(settings, name) == slow_value or idle:
             continue
-        found = attempt(f"{name}: {slow_value}", chosen | {name: slow_value})
-        gain = found.astype(float) - best
+        slower = attempt(f"{name}: {slow_value}", **chosen | {name: slow_value})
+        gain = slower.found.astype(float) - best.found
         if gain.mean() > max(YIELD_LOSS, STANDARD_ERRORS * gain.std() / math.sqrt(len(gain))):
-            chosen, best = chosen | {name: slow_value}, found
+            chosen[name], best = slow_value, slower
     seconds = time.perf_counter() - started
     return Pilot(chosen=chosen, trials=trials, images=len(labels), seconds=seconds)
+
+
+def _best_scale(at: Callable[[float], Outcome], judged: bool) -> Outcome:
+    """The gentlest that finds nearly the most, among those that leave the labels alone."""
+    unguided = at(0).trial.agreement if judged else None
+
+    def too_strong(outcome: Outcome) -> bool:
+        return (unguided or 0) - (outcome.trial.agreement or 0) > AGREEMENT_LOSS
+
+    tried = [at(SCALE_FACTORS[0])]
+    if too_strong(tried[0]):
+        for factor in GENTLER_FACTORS:
+            if not too_strong(gentler := at(factor)):
+                break
+        return gentler
+    for factor in SCALE_FACTORS[1:]:
+        if not judged and tried[-1].trial.error >= UNJUDGED_ERROR:
+            break
+        if too_strong(stronger := at(factor)):
+            break
+        tried.append(stronger)
+    enough = max(each.trial.found for each in tried) - WORTH_MORE
+    return next(each for each in tried if each.trial.found >= enough)

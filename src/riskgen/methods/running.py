@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from riskgen.errors import UserError
 from riskgen.methods.interface import Batch, Models, method_function
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.noise import Noise
@@ -42,12 +43,14 @@ def working_size(row: MethodRow, models: Models, samples: Samples) -> tuple[int,
     """The size of picture, in memory terms, that decides the batch size."""
     if row.info.backbone == "unclip":
         sizes = [(row.settings.model_dump()["size"] or models.unclip.size,) * 2]
+    elif row.info.kind == "generate":
+        sizes = []
     else:
         *_, height, width = samples.inputs([0]).shape
         # A pixel DDPM keeps about four times the activations of a classifier or a decoder.
         sizes = [(2 * height, 2 * width) if row.info.backbone else (height, width)]
     if row.settings.uses_target:
-        sizes.append(models.classifier.view.size)
+        sizes.append(models.classifier.working_size)
     return max(sizes)
 
 
@@ -59,14 +62,28 @@ def propose(
     seed: int,
     hardware: Hardware,
 ) -> Iterator[Proposed]:
-    method, settings = method_function(row.method), row.settings
+    method, settings = method_function(row), row.settings
 
     def work(chosen: Sequence[int]) -> Proposed:
         batch = batch_of(samples, chosen, seed, hardware)
         started = time.perf_counter()
         # Copying the pixels to the host waits for the device, so the time is complete.
-        pixels = to_pixels(method(batch, models, settings))
+        pixels = to_pixels(_checked(method(batch, models, settings), batch, row))
         seconds = (time.perf_counter() - started) / len(chosen)
         return Proposed(chosen, pixels, seconds, batch.zero_gradients.tolist())
 
     return in_batches(positions, hardware.batch_size(working_size(row, models, samples)), work)
+
+
+def _checked(images: object, batch: Batch, row: MethodRow) -> Tensor:
+    """A user's method may return anything. Clamped in silence, it would pass for a result."""
+    shape = tuple(images.shape) if isinstance(images, Tensor) else type(images).__name__
+    size = batch.inputs.shape[2:] if row.info.kind == "attack" else shape[-2:]
+    if not isinstance(images, Tensor) or shape != (len(batch), 3, *size):
+        raise UserError(
+            f"{row.method} must return a tensor (N, 3, H, W) with an image for each of its "
+            f"{len(batch)} samples, an attack's at the size of its sources. It returned {shape}."
+        )
+    if row.file and ((images < -0.5) | (images > 1.5)).float().mean() > 0.05:
+        raise UserError(f"{row.method} must return images on the scale from 0 to 1.")
+    return images

@@ -40,13 +40,17 @@ def _stand_in(name: str) -> tuple[type, str]:
 
 
 def read_weights(path: Path) -> Weights:
+    return weights_in(read_checkpoint(path), path)
+
+
+def read_checkpoint(path: Path) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
         zipped = zipfile.is_zipfile(path)
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
         with torch.serialization.safe_globals([_stand_in(name) for name in foreign]):
-            content = torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         cause = re.search(
             r"Unsupported (global: GLOBAL \S+|operand \d+)|Can only [^\n]*", str(error)
@@ -59,6 +63,9 @@ def read_weights(path: Path) -> Weights:
     except (OSError, SafetensorError, RuntimeError, EOFError, LookupError, ValueError) as error:
         reason = str(error).partition("\n")[0] or "it ends early"
         raise UserError(f"{path} is not a readable checkpoint: {reason}") from None
+
+
+def weights_in(content: Any, path: Path) -> Weights:
     for key in CONTAINERS:
         if isinstance(content, Mapping) and isinstance(content.get(key), Mapping):
             content = content[key]

@@ -13,7 +13,7 @@ from riskgen.data.dataset import Images
 from riskgen.data.images import View
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard, Conventions
-from riskgen.models.networks import Probe, build, head_name
+from riskgen.models.networks import PROBE_LEAST_SIDE, Probe, build, head_name
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import to_tensor
 
@@ -55,6 +55,12 @@ class Classifier(nn.Module):
         if isinstance(self.network, Probe):
             hardware.frozen(self.network.trunk)
         return self.to(hardware.device)
+
+    @property
+    def working_size(self) -> tuple[int, int]:
+        """The size that decides how many images fit in a batch."""
+        enlarged = (PROBE_LEAST_SIDE,) * 2 if isinstance(self.network, Probe) else (0, 0)
+        return max(self.view.size, enlarged)
 
     def raw(self, images: Tensor) -> Tensor:
         """The network's own outputs."""

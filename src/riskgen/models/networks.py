@@ -1,23 +1,25 @@
 """Each `model:` form as an nn.Module, with the preprocessing that it declares."""
 
-import importlib.util
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from riskgen.data.images import Interpolation
-from riskgen.errors import UserError, suggest
+from riskgen.errors import UserError, some, suggest
 from riskgen.models.architectures import ARCHITECTURES
 from riskgen.models.cards import Network
 from riskgen.models.checkpoints import aligned, load_into, read_weights
+from riskgen.runtime.user_code import load_python
 
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 USUAL_NORMALISATIONS = [(IMAGENET_MEAN, IMAGENET_STD), ([0.5] * 3, [0.5] * 3)]
+# Twelve of DINOv2's patches. With nine, it loses over ten points on CIFAR-10.
+PROBE_LEAST_SIDE, PROBE_BLUR = 168, 0.5
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,46 @@ def build(network: Network) -> tuple[nn.Module, Declared]:
         reason = f"{type(error).__name__}: {error}"
         raise UserError(f"{network.model} could not be built. {reason}") from error
     if network.weights:
-        holder = module.head if isinstance(module, Probe) else module
+        holder = trainable(module)
         head = head_name(holder)
         weights = aligned(read_weights(network.weights), holder, head)
         if f"{head}.weight" in weights and form not in ("python", "export"):
             resize_head(holder, len(weights[f"{head}.weight"]))
         load_into(holder, weights, network.weights, network.model)
     return module, declared
+
+
+def build_untrained(network: Network) -> nn.Module:
+    """A ready-made model's architecture, with random weights."""
+    trained: Any = build(network)[0]
+    form, bare = network.model.partition(":")[0], network.model_copy(update={"weights": None})
+    if form == "hf":
+        return type(trained)(trained.config)
+    if form == "export" or (form == "python" and loads_itself(bare)):
+        raise UserError(f"{network.model} always comes with weights. Set `start: finetune`.")
+    module = build(bare.model_copy(update={"origin": None}) if form == "timm" else bare)[0]
+    if head := head_name(trained):
+        resize_head(module, len(trained.get_submodule(head).weight))
+    return module
+
+
+def loads_itself(network: Network) -> bool:
+    """Whether a user's function sets the weights, rather than leaving them to chance."""
+    first, second = (dict(build(network)[0].named_parameters()) for _ in range(2))
+    random = [name for name, each in first.items() if not each.equal(second[name])]
+    learnt = [
+        k for k, each in first.items() if k not in random and each.ndim > 1 and each.std() > 0
+    ]
+    if random and learnt:
+        raise UserError(
+            f"{network.model} sets some of its weights and leaves others random ({some(random)}). "
+            "Give `weights` for all of them, or `train: finetune`."
+        )
+    return not random
+
+
+def trainable(module: nn.Module) -> nn.Module:
+    return module.head if isinstance(module, Probe) else module
 
 
 def head_name(module: nn.Module) -> str | None:
@@ -160,7 +195,10 @@ def _from_processor(network: Network, class_names: list[str] | None = None) -> D
 
 
 class Probe(nn.Module):
-    """A linear layer on a frozen vision transformer's class token and mean patch."""
+    """A linear layer on a frozen vision transformer's class token and mean patch.
+
+    It blurs each image slightly, at the image's own size, so that pixel noise sways it less.
+    """
 
     def __init__(self, trunk: nn.Module, width: int) -> None:
         super().__init__()
@@ -168,6 +206,11 @@ class Probe(nn.Module):
         self.head = nn.Sequential(nn.Linear(2 * width, 10))
 
     def forward(self, images: Tensor) -> Tensor:
+        from torchvision.transforms.v2.functional import gaussian_blur
+
+        images = gaussian_blur(images, 5, PROBE_BLUR)
+        if min(images.shape[2:]) < PROBE_LEAST_SIDE:
+            images = F.interpolate(images, PROBE_LEAST_SIDE, mode="bicubic", antialias=True)
         tokens = self.trunk(images.to(next(self.trunk.parameters()).dtype)).last_hidden_state
         return self.head(torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).float())
 
@@ -180,19 +223,6 @@ def _probe(name: str, network: Network) -> tuple[nn.Module, Declared]:
     # No size: the trunk takes any, so it follows the data. The judge must see the whole picture.
     whole = Declared(None, None, "bicubic", declared.mean, declared.std)
     return Probe(trunk, trunk.config.hidden_size), whole
-
-
-def load_python(file: Path, attribute: str) -> Any:
-    """Something defined in a user's file, which may import the files beside it."""
-    spec = importlib.util.spec_from_file_location(f"riskgen_user_{file.stem}", file)
-    if spec is None or spec.loader is None:
-        raise UserError(f"{file} is not a Python file.")
-    sys.path.insert(0, str(file.parent.resolve()))
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    if not hasattr(module, attribute):
-        raise UserError(f"{file} defines no '{attribute}'. {suggest(attribute, vars(module))}")
-    return getattr(module, attribute)
 
 
 def _python(name: str, network: Network) -> tuple[nn.Module, Declared]:

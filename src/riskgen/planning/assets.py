@@ -1,8 +1,10 @@
 """Plans what experiments draw on: datasets, classifiers, judges, backbones and embeddings."""
 
+from functools import cached_property
 from pathlib import Path
 
 from riskgen.data.layouts import list_dataset
+from riskgen.data.verdicts import read_verdicts
 from riskgen.errors import UserError
 from riskgen.planning import origins
 from riskgen.planning.graph import Graph, slug
@@ -11,7 +13,7 @@ from riskgen.study import jobs
 from riskgen.study.config import ClassifierSpec, Experiment, Study
 from riskgen.study.load import validated
 
-DEFAULT_JUDGE = "probe:facebook/dinov2-small"
+DEFAULT_JUDGE = "probe:facebook/dinov2-base"
 BUILTIN_JUDGE = "builtin:judge-cnn"
 QUERY_ONLY = ("unguided", "reconstruction", "square", "spsa")
 
@@ -22,6 +24,10 @@ def fetched(graph: Graph, origin: origins.Origin) -> Path:
     return graph.add(
         "download", slug(origin.name.rpartition("/")[2], key=origin.model_dump()), origin
     )
+
+
+def _origin_name(origin: origins.Origin) -> str:
+    return str(origin) if isinstance(origin, Path) else origin.name
 
 
 class Assets:
@@ -78,6 +84,8 @@ class Assets:
         spec = self.study.datasets[dataset]
         if spec.judge in (None, "none"):
             return None
+        if isinstance(spec.judge, ClassifierSpec):
+            return f"judge of {dataset}", spec.judge.model_copy(update={"dataset": dataset})
         if spec.judge in self.study.classifiers:
             return spec.judge, self.study.classifiers[spec.judge]
         default = BUILTIN_JUDGE if spec.path.startswith("builtin:") else DEFAULT_JUDGE
@@ -89,6 +97,42 @@ class Assets:
         if found := self.judge_spec(dataset):
             self.classifier(*found)
         return found[0] if found else None
+
+    def audit(self, dataset: str, targets: list[str]) -> Path | None:
+        if not (judge := self.judge(dataset)):
+            return None
+        self._check_independence(dataset, targets)
+        job = jobs.AuditJudge(
+            judge=self.classifier(judge),
+            judged=self.predictions(judge),
+            data=self.dataset(dataset),
+            targets={name: (self.classifier(name), self.predictions(name)) for name in targets},
+            seed=self.study.seed,
+        )
+        return self.graph.add("audit_judge", slug(dataset), job)
+
+    def _check_independence(self, dataset: str, targets: list[str]) -> None:
+        """A judge that shares weights with what guidance pushes against is pushed as well."""
+        found = self.judge_spec(dataset)
+        if not found or not (source := found[1].weights_source):
+            return
+        rivals = {self.study.classifiers[name].weights_source: f"'{name}'" for name in targets}
+        for name, backbone in self.study.diffusion.items():
+            if "unclip" in self._uses(name):
+                tower = origins.text_tower_origin(backbone)
+                encoders = [f"{backbone.path}/image_encoder", tower and _origin_name(tower[1])]
+                rivals |= dict.fromkeys(encoders, f"the image encoder of '{name}'")
+        if source in rivals:
+            raise UserError(
+                f"datasets.{dataset}.judge has the same weights as {rivals[source]}, so it would "
+                "be fooled with it. Name another `judge`."
+            )
+
+    @cached_property
+    def verdicts(self) -> list[Path]:
+        files = [origins.local(file) for file in self.study.verdicts]
+        read_verdicts(files)  # so that a mistake stops the run before any job
+        return files
 
     def classifier(self, name: str, spec: ClassifierSpec | None = None) -> Path:
         if name not in self.classifiers:

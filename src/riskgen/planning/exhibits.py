@@ -1,5 +1,6 @@
 """Plans the tables and figures: those that every study gets, and those that it lays out."""
 
+from collections import Counter
 from pathlib import Path
 
 from riskgen.errors import UserError
@@ -7,7 +8,7 @@ from riskgen.planning.experiments import Experiments
 from riskgen.planning.graph import slug
 from riskgen.planning.origins import BUILTIN
 from riskgen.study import jobs
-from riskgen.study.config import DEFENDED, Experiment
+from riskgen.study.config import DEFENDED, OTHER_ARMS, Experiment
 from riskgen.study.exhibits import FigureSpec, Heading, Pick, TableSpec, leaves
 from riskgen.study.load import choose
 
@@ -16,6 +17,10 @@ COLUMNS = {
     "error_on_correct": "Error on those first correct, %",
     "verified": "Verified failures, %",
     "agreement": "Judge keeps the label, %",
+    "distinct": "Verified and no copy, %",
+    "copies": "Near-copies, %",
+    "diversity": "Diversity, % of real",
+    "confusion": "Rank correlation with real confusions",
     "psnr": "PSNR, dB",
     "ssim": "SSIM, %",
     "linf": "L∞ \N{MULTIPLICATION SIGN}255",
@@ -24,6 +29,8 @@ COLUMNS = {
     "seconds": "Seconds an image",
 }
 ATTACKS_ONLY = ("error_on_correct", "psnr", "ssim", "linf")
+GENERATED_ONLY = ("distinct", "copies", "diversity", "confusion")
+FROM_FEATURES = ("distance", "kid", "diversity")
 INSPECTED = ("gradcam", "angles", "mixing-step")
 
 
@@ -44,6 +51,9 @@ class Exhibits:
         }
         if described:
             self._table("classifiers", title="Classifiers on real images", classifiers=described)
+        if experiments.audits:
+            self._table("judges", title="The judge on test images", audits=experiments.audits)
+        self.scale_figure = self._scale_figure()
         for name, figure in self.study.figures.items():
             self._laid_out_figure(name, figure)
         attacks = [
@@ -54,6 +64,20 @@ class Exhibits:
         if attacks:
             title = "Error against distortion"
             self._figure("success-vs-distortion", title=title, kind="distortion", panels=attacks)
+
+    def _scale_figure(self) -> Path | None:
+        guided = [each for each in self.experiments.results if each.row.method == "riskydiff"]
+        rows = Counter((each.experiment, each.target) for each in guided)
+        panels = [
+            self._panel(f"{each.experiment}: {each.target}", each)
+            for each in guided
+            if each.pilot or rows[each.experiment, each.target] > 1
+        ]
+        if not panels:
+            return None
+        title = "Error and judge agreement over the guidance scale"
+        job = jobs.Draw(title=title, kind="scale", miniature=self.study.miniature, panels=panels)
+        return self.graph.add("figure", "guidance-scale", job)
 
     def _table(self, name: str, **fields: object) -> Path:
         job = jobs.Tabulate.model_validate(
@@ -105,8 +129,8 @@ class Exhibits:
         columns = [
             Heading.model_validate({"label": label, "measure": measure})
             for measure, label in COLUMNS.items()
-            if (experiment.images or measure not in ATTACKS_ONLY)
-            and (self.assets.extractor(experiment) or measure not in ("distance", "kid"))
+            if measure not in (GENERATED_ONLY if experiment.images else ATTACKS_ONLY)
+            and (self.assets.extractor(experiment) or measure not in FROM_FEATURES)
         ]
         if experiment.defence:
             label = f"Accuracy behind DiffPure (t = {experiment.defence.t}), %"
@@ -121,7 +145,7 @@ class Exhibits:
     def _resolved(self, pick: Pick, place: str) -> tuple[str, str, str]:
         name = choose(pick.experiment, self.study.experiments, f"{place}: experiment")
         experiment = self.study.experiments[name]
-        arms = ["original", "mixup"] if str(pick.measure).startswith("retrained") else []
+        arms = OTHER_ARMS if str(pick.measure).startswith("retrained") else ()
         row = f"{pick.method} {pick.swept}" if pick.swept else pick.method
         method = choose(row, [*experiment.methods, *arms], f"{place}: method")
         return name, method, choose(pick.target, experiment.targets, f"{place}: target")

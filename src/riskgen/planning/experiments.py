@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from riskgen.errors import UserError
+from riskgen.planning import origins
 from riskgen.planning.assets import Assets
 from riskgen.planning.graph import slug
-from riskgen.runtime.seeds import derive_seed
+from riskgen.planning.retraining import plan_retraining
 from riskgen.study import jobs
 from riskgen.study.config import MAX_SAMPLES, Experiment, MethodRow
 from riskgen.study.methods import RiskyDiff, Unguided
@@ -44,8 +45,10 @@ class Wanted:
         settings = self.row.settings
         owner = self.target if settings.uses_target else self.dataset
         defence = self.experiment.defence if self.row.info.sees_purifier else None
-        key = [settings.identity, defence and defence.model_dump()]
-        return slug(self.row.method, owner, key=key)
+        key: list[object] = [settings.identity, defence and defence.model_dump()]
+        if self.row.file:
+            key += [self.row.method, self.row.generates]
+        return slug(self.row.method.rpartition(":")[2], owner, key=key)
 
 
 class Experiments:
@@ -66,14 +69,20 @@ class Experiments:
         self.pilots: dict[str, Path] = {}
         self.shards = {each.image_set: self._shards(each) for each in largest}
         self.results = [self._result(each) for each in self.wanted]
-        self.runs = [run for name in self.study.experiments for run in self._retraining(name)]
+        self.runs = plan_retraining(assets, self.results)
+        targets = defaultdict(list)
+        for each in self.wanted:
+            targets[each.dataset].append(each.target)
+        audits = {name: assets.audit(name, list(dict.fromkeys(v))) for name, v in targets.items()}
+        self.audits = {dataset: audit for dataset, audit in audits.items() if audit}
 
     def _shards(self, wanted: Wanted) -> list[Path]:
         assets, experiment, row = self.assets, wanted.experiment, wanted.row
         settings, data = row.settings, assets.dataset(wanted.dataset)
         judge = assets.judge(wanted.dataset)
         template = jobs.Shard(
-            row=MethodRow(method=row.method, **settings.model_dump()),
+            row=row.resolved,
+            code=[row.file, *origins.companions(row.file)] if row.file else [],
             store=str(self.graph.root / "images" / wanted.image_set),
             data=data,
             seed=self.study.seed,
@@ -97,7 +106,7 @@ class Experiments:
             size = experiment.categories_per_shard or max(1, IMAGES_PER_SHARD // per_unit)
             if isinstance(settings, Unguided):
                 screen = self._screening(wanted, settings)
-            if isinstance(settings, RiskyDiff) and settings.conformity and settings.scale != 0:
+            if isinstance(settings, Unguided) and settings.needs_text:
                 diffusion = str(settings.diffusion)
                 template.text_embeds = assets.text_embeddings(wanted.dataset, diffusion)
             if isinstance(settings, RiskyDiff) and settings.scale == "auto":
@@ -177,6 +186,7 @@ class Experiments:
             manifests=self.shards[wanted.image_set],
             count=wanted.count,
             sources=self._sources(wanted.target) if experiment.images else None,
+            attacked=wanted.target if experiment.images else None,
             classifiers={name: assets.classifier(name) for name in scorers},
             judge=assets.classifier(judge) if judge else None,
             extractor=extractor,
@@ -184,58 +194,36 @@ class Experiments:
             seed=self.study.seed,
         )
         scores = self._add("score", wanted.image_set, scoring)
-        measuring = jobs.Measure(scores=scores, has_features=bool(extractor), seed=self.study.seed)
+        measuring = jobs.Measure(
+            scores=scores,
+            target=wanted.target,
+            data=assets.dataset(wanted.dataset),
+            predictions=assets.predictions(wanted.target),
+            verdicts=assets.verdicts,
+            seed=self.study.seed,
+        )
         if experiment.images:
             clean = scoring.model_copy(update={"manifests": []})
             measuring.clean_scores = self._add("score", f"sources-{wanted.target}", clean)
-        elif extractor:
-            measuring.data = assets.dataset(wanted.dataset)
-            features = jobs.RealFeatures(extractor=extractor, data=measuring.data)
+        if extractor:
+            errors_of = measuring.predictions if experiment.images else None
+            features = jobs.RealFeatures(
+                extractor=extractor, data=measuring.data, errors_of=errors_of
+            )
             measuring.real_features = self._add("real_features", wanted.dataset, features)
-            measuring.predictions = assets.predictions(wanted.target)
         return jobs.Result(
             experiment=wanted.experiment_name,
             method=wanted.method,
             target=wanted.target,
             transfer=experiment.transfer,
             row=wanted.row,
+            data=measuring.data,
+            predictions=measuring.predictions,
             scores=scores,
+            clean_scores=measuring.clean_scores,
             pilot=self.pilots.get(wanted.image_set),
             measures=self._add("metrics", wanted.image_set, measuring),
         )
-
-    def _retraining(self, name: str) -> list[jobs.Run]:
-        settings = self.study.experiments[name].retrain
-        results = [each for each in self.results if each.experiment == name]
-        if not settings or not results:
-            return []
-        dataset = str(self.study.experiments[name].dataset)
-        if settings.keep == "judged" and not self.assets.judge(dataset):
-            raise UserError(f"experiments.{name}.retrain: with no judge, set `keep: all`.")
-        runs = []
-        for target in settings.targets or self.study.experiments[name].targets:
-            arms: dict[str, Path | None] = dict.fromkeys(
-                ["original", "mixup"][: 1 + bool(settings.mixup)]
-            )
-            for each in results:
-                if each.target == target and each.method in (settings.methods or [each.method]):
-                    arms[each.method] = each.scores
-            for arm, added in arms.items():
-                for seed in range(settings.seeds):
-                    job = jobs.Retrain(
-                        base=self.assets.preparation(target, self.study.classifiers[target]),
-                        checked=self.assets.predictions(target),
-                        recipe=settings.train,
-                        mixup=settings.mixup if arm == "mixup" else 0.0,
-                        added=added,
-                        keep=settings.keep,
-                        # The same in every arm, so that arms are compared in pairs.
-                        seed=derive_seed(self.study.seed, target, seed),
-                    )
-                    folder = self.graph.add("retrain", slug(name, target, arm, seed), job)
-                    labels = {"experiment": name, "target": target, "augmentation": arm}
-                    runs.append(jobs.Run(**labels, seed=seed, folder=folder))
-        return runs
 
     def _add(self, rule: str, name: str, job: jobs.Job) -> Path:
         """Named by its content, so that equal jobs are one job."""

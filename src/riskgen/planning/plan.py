@@ -6,7 +6,7 @@ from pathlib import Path
 from riskgen.planning.assets import Assets
 from riskgen.planning.exhibits import Exhibits
 from riskgen.planning.experiments import Experiments
-from riskgen.planning.graph import Graph
+from riskgen.planning.graph import Graph, slug
 from riskgen.planning.origins import local
 from riskgen.study import jobs
 from riskgen.study.config import Compute, Study
@@ -52,15 +52,30 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         },
         manifests=manifests,
     )
-    judges = {each.experiment_name: assets.judge(each.dataset) for each in experiments.wanted}
+    active = {each.experiment_name: each.experiment for each in experiments.wanted}
+    for name, experiment in active.items():
+        export = jobs.Export(
+            data=assets.dataset(str(experiment.dataset)),
+            results=[each for each in experiments.results if each.experiment == name],
+            classifiers={target: assets.classifier(target) for target in experiment.targets},
+        )
+        graph.add("export_failures", slug(name), export)
     report = jobs.Report(
         study=study.study,
         miniature=study.miniature,
         results=experiments.results,
         classifiers=assets.classifiers,
-        judges={name: assets.predictions(judge) for name, judge in judges.items() if judge},
+        audits={
+            name: experiments.audits[str(each.dataset)]
+            for name, each in active.items()
+            if each.dataset in experiments.audits
+        },
+        runs=experiments.runs,
+        verdicts=assets.verdicts,
+        features={name: str(each.features) for name, each in active.items()},
         tables=exhibits.tables,
         figures=exhibits.figures,
+        scale_figure=exhibits.scale_figure,
         provenance=graph.add("provenance", "", provenance),
     )
     samples = jobs.CollectSamples(results=experiments.results, classifiers=assets.classifiers)

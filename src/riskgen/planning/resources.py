@@ -19,7 +19,7 @@ SLOW_METHODS = ("aca", "advdiff", "advdiffuser")
 ON_GPU = {
     *("load_classifier", "train_classifier", "fit_judge", "predict", "train_backbone"),
     *("embed_images", "embed_text", "real_features", "generate", "attack", "score"),
-    *("retrain", "inspect", "pilot"),
+    *("retrain", "inspect", "pilot", "audit_judge"),
 }
 TRAINING = {"train_classifier", "train_backbone", "retrain"}
 

@@ -11,14 +11,15 @@ from matplotlib.figure import Figure
 
 from riskgen.data.dataset import Images
 from riskgen.evaluation.mixing import mixing_step
-from riskgen.reporting.records import read_measures, target_records
-from riskgen.reporting.tables import find_figure
+from riskgen.reporting.records import find_figure, read_measures, target_records
 from riskgen.reporting.writers import read_table
 from riskgen.study import jobs
 from riskgen.study.config import DEFENDED
+from riskgen.study.pilot import Pilot
 
 CHANNELS = ("red", "green", "blue")
 HISTOGRAM_IMAGES = 64
+SCALE_CURVES = {"error": "error", "agreement": "judge keeps the label"}
 MARKERS = "osD^vP*X<>h"
 
 
@@ -173,6 +174,37 @@ def _distortion(job: jobs.Draw) -> Figure:
     return figure
 
 
+def _scale(job: jobs.Draw) -> Figure:
+    """A pilot's trials are lines. Rows of the study with a scale of their own are markers."""
+    labels = list(dict.fromkeys(panel.label for panel in job.panels))
+    columns = min(3, len(labels))
+    figure, axes = _panels(-(-len(labels) // columns), columns, 4, 3)
+    cells = dict(zip(labels, axes.flat, strict=False))
+    for panel in job.panels:
+        cell, result = cells[panel.label], panel.result
+        row = result.row
+        if result.pilot:
+            pilot = Pilot.read(result.pilot)
+            trials = pd.DataFrame([each.model_dump() for each in pilot.trials])
+            trials = trials.dropna(subset="scale").sort_values("scale")
+            for number, measure in enumerate(SCALE_CURVES):
+                shares = 100 * trials[measure].astype(float)
+                cell.plot(trials["scale"], shares, f".-C{number}", label=SCALE_CURVES[measure])
+            row = row.changed(**pilot.chosen)
+        if (scale := row.settings.model_dump()["scale"]) is not None:
+            measures = read_measures(result.measures)
+            for number, measure in enumerate(SCALE_CURVES):
+                share = find_figure(measures, result.target, measure).value
+                label = f"{SCALE_CURVES[measure]}, reported images"
+                cell.plot(scale, np.nan if share is None else share, f"*C{number}", label=label)
+        cell.set(title=panel.label, xlabel="guidance scale", ylabel="%", ylim=(-3, 103))
+    for cell in axes.flat[len(labels) :]:
+        cell.remove()
+    legend = {line.get_label(): line for cell in cells.values() for line in cell.lines}
+    figure.legend(legend.values(), map(str, legend), loc="outside lower center", ncols=2)
+    return figure
+
+
 KINDS: dict[str, Callable[[jobs.Draw], Figure]] = {
     "samples": _samples,
     "gradcam": _gradcam,
@@ -180,5 +212,6 @@ KINDS: dict[str, Callable[[jobs.Draw], Figure]] = {
     "angles": _angles,
     "mixing-step": _mixing_step,
     "bars": _bars,
+    "scale": _scale,
     "distortion": _distortion,
 }

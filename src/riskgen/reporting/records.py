@@ -1,10 +1,12 @@
 """Scored records with the study's own names on them."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from riskgen.evaluation.measures import Figure
 from riskgen.models.cards import ClassifierCard
 from riskgen.study import jobs
 from riskgen.study.config import DEFENDED
@@ -14,7 +16,7 @@ RETRAINING_COLUMNS = ["experiment", "target", "augmentation", "seed", "split", "
 
 def sample_records(result: jobs.Result, classifiers: dict[str, Path]) -> pd.DataFrame:
     """A row for each image and each of these classifiers that belongs to the result."""
-    records = pd.read_parquet(result.scores / "records.parquet")
+    records = pd.read_parquet(result.measures / "records.parquet")
     parts = []
     for name in dict.fromkeys([result.target, *result.transfer]):
         if name in classifiers:
@@ -39,14 +41,30 @@ def target_records(result: jobs.Result, classifier: Path) -> pd.DataFrame:
 
 
 def read_accuracy(folder: Path) -> pd.DataFrame:
-    return pd.read_csv(folder / "accuracy.csv", dtype={"split": "str"}, keep_default_na=False)
+    return pd.read_csv(
+        folder / "accuracy.csv", dtype={"split": "str", "weights": "str"}, keep_default_na=False
+    )
 
 
 def retraining_records(runs: list[jobs.Run]) -> pd.DataFrame:
-    columns = [*RETRAINING_COLUMNS, "images", "added"]
+    columns = [*RETRAINING_COLUMNS, "images", "added", "weights"]
     parts = [read_accuracy(run.folder).assign(**run.model_dump()) for run in runs]
+    for rows, run in zip(parts, runs, strict=True):
+        rows["weights"] = f"{run.folder.parent.name}/{run.folder.name}/" + rows["weights"]
     return pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
 
 
-def read_measures(file: Path) -> pd.DataFrame:
+def read_measures(path: Path) -> pd.DataFrame:
+    """From a set's metrics or a judge's audit."""
+    file = path / "measures.parquet" if path.is_dir() else path
     return pd.read_parquet(file).set_index(["classifier", "measure"])
+
+
+def find_figure(measures: pd.DataFrame, classifier: str, measure: str) -> Figure:
+    for key in ((classifier, measure), ("", measure)):
+        if key in measures.index:
+            found = measures.loc[[key]].iloc[0].dropna().to_dict()
+            counts = {name: int(found[name]) for name in ("hits", "total") if name in found}
+            values: dict[str, Any] = {str(name): each for name, each in (found | counts).items()}
+            return Figure(*key, **values)
+    return Figure(classifier, measure, note="not measured")

@@ -7,7 +7,9 @@ import re
 import unicodedata
 from pathlib import Path
 
-from riskgen.reporting.tables import Table, padded
+import pandas as pd
+
+from riskgen.reporting.table import Table, padded
 
 LATEX = {
     **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
@@ -68,6 +70,11 @@ def inert(text: str) -> str:
     return (
         f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not harmless else text
     )
+
+
+def without_formulas(rows: pd.DataFrame) -> pd.DataFrame:
+    texts = [name for name in rows if rows[name].dtype == "str"]
+    return rows.assign(**{str(name): rows[name].map(inert, na_action="ignore") for name in texts})
 
 
 def as_csv(table: Table) -> str:

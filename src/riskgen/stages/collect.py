@@ -11,7 +11,7 @@ import pandas as pd
 from riskgen.data.dataset import Dataset
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.reporting.records import retraining_records, sample_records
-from riskgen.reporting.writers import inert
+from riskgen.reporting.writers import without_formulas
 from riskgen.runtime.files import content_hash
 from riskgen.stages.context import Context
 from riskgen.study import jobs
@@ -26,6 +26,7 @@ SAMPLE_COLUMNS = [
     *("experiment", "method", "target", "sample_id", "file", "source_id", "label", "classifier"),
     *("prediction", "judge", "psnr", "linf", "seconds", "ssim", "recipe", "label_name"),
     *("prediction_name", "source_file", "screening", "zero_gradients", "sha256"),
+    *("verdict", "verified", "copy_of"),
 ]
 
 
@@ -37,16 +38,11 @@ def collect_samples(job: jobs.CollectSamples, context: Context) -> None:
             rows = sample_records(result, job.classifiers).reindex(columns=SAMPLE_COLUMNS)
             for column in ("file", "source_file"):
                 rows[column] = rows[column].str.removeprefix(root)
-            _without_formulas(rows).to_csv(stream, index=False, header=False)
+            without_formulas(rows).to_csv(stream, index=False, header=False)
 
 
 def collect_retraining(job: jobs.CollectRetraining, context: Context) -> None:
-    _without_formulas(retraining_records(job.runs)).to_csv(context.draft, index=False)
-
-
-def _without_formulas(rows: pd.DataFrame) -> pd.DataFrame:
-    texts = [name for name in rows if rows[name].dtype == "str"]
-    return rows.assign(**{str(name): rows[name].map(inert, na_action="ignore") for name in texts})
+    without_formulas(retraining_records(job.runs)).to_csv(context.draft, index=False)
 
 
 def provenance(job: jobs.Provenance, context: Context) -> None:

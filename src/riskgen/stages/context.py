@@ -33,6 +33,14 @@ class Context:
         """A folder that survives a kill, and that a run with other settings never sees."""
         return _scratch_root(self.output) / fingerprint(*settings)[:16]
 
+    def kept(self, key: str) -> Path:
+        """A place for trained weights that outlives the output.
+
+        Training on a GPU does not repeat to the bit. Were it redone for an unrelated edit to the
+        study, the new weights would make every image stale.
+        """
+        return self.output.with_name(".trained") / key
+
 
 def _scratch_root(output: Path) -> Path:
     return output.with_name(f".unfinished-{output.name}")

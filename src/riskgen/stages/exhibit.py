@@ -24,4 +24,4 @@ def draw(job: jobs.Draw, context: Context) -> None:
 def report(job: jobs.Report, context: Context) -> None:
     from riskgen.reporting.report import render_report
 
-    context.draft.write_text(render_report(job), encoding="utf-8")
+    context.draft.write_text(render_report(job, context.output.parent), encoding="utf-8")

@@ -1,24 +1,70 @@
+"""One set's scores, reviewed: people's verdicts, copies, rates, distances and groups."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import Dataset
-from riskgen.evaluation.measures import distances, rates_and_means
+from riskgen.data.dataset import Dataset, Images
+from riskgen.data.thumbnails import real_thumbnails, thumbnail
+from riskgen.data.verdicts import read_verdicts
+from riskgen.evaluation import measures
+from riskgen.evaluation.copies import ORIGINAL, find_copies
+from riskgen.evaluation.patterns import GROUPS, group_failures
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
 
 def measure(job: jobs.Measure, context: Context) -> None:
     records = pd.read_parquet(job.scores / "records.parquet")
+    records = measures.with_verdicts(records, read_verdicts(job.verdicts))
+    # The target's rows stand in the order of the features.
+    own = records[records["classifier"] == job.target].reset_index(drop=True)
+    data, real = Dataset.load(job.data), pd.read_parquet(job.predictions)
+    own["copy_of"] = "" if job.clean_scores else _copies(own, data, job.data)
+    records = records.merge(own[["sample_id", "copy_of"]], on="sample_id")
+
     clean = pd.read_parquet(job.clean_scores / "records.parquet") if job.clean_scores else None
-    figures = list(rates_and_means(records, clean))
-    if job.has_features and (job.scores / "features.npy").exists():
-        if job.clean_scores:
-            real = reference = np.load(job.clean_scores / "features.npy")
-        else:
-            # RiskyDiff's reference: the real images that the target gets wrong.
-            assert job.data and job.real_features and job.predictions
-            rows, real = Dataset.load(job.data).validation(), np.load(job.real_features)
-            answers = pd.read_parquet(job.predictions).set_index("id")["prediction"]
-            reference = real[(rows["id"].map(answers) != rows["label"]).to_numpy()]
-        figures += distances(np.load(job.scores / "features.npy"), reference, real, job.seed)
-    pd.DataFrame(figures).to_parquet(context.draft)
+    figures = list(measures.rates_and_means(records, clean))
+    if clean is None:
+        figures.append(measures.confusion_match(own, real[real["split"] == "test"]))
+    context.draft.mkdir()
+    if job.real_features and (job.scores / "features.npy").exists():
+        figures += _from_features(job, job.real_features, own, real, context.draft)
+    records.to_parquet(context.draft / "records.parquet")
+    pd.DataFrame(figures).to_parquet(context.draft / "measures.parquet")
+
+
+def _copies(own: pd.DataFrame, data: Dataset, folder: Path) -> "pd.Series[str]":
+    real, copy_of = real_thumbnails(folder), pd.Series("", own.index, "str")
+    by_label = data.table.groupby("label").indices
+    # Failures go first, so that one is never written off as the copy of a harmless image.
+    for label, rows in own.sort_values("failure", ascending=False, kind="stable").groupby("label"):
+        theirs = data.table.iloc[by_label[label]]
+        made = Images(rows, thumbnail)[range(len(rows))]
+        found = find_copies(made, real[theirs["thumbnail"]])
+        names = np.array([*theirs["id"], *rows["sample_id"]])
+        copy_of[rows.index] = np.where(found == ORIGINAL, "", names[found])
+    return copy_of
+
+
+def _from_features(
+    job: jobs.Measure, real_features: Path, own: pd.DataFrame, real: pd.DataFrame, draft: Path
+) -> Iterator[measures.Figure]:
+    made = np.load(job.scores / "features.npy")
+    with np.load(real_features) as stored:
+        ids, features = stored["ids"], stored["features"]
+    rows = real.set_index("id").loc[ids]
+    wrong = (rows["prediction"] != rows["label"]).to_numpy()
+    if job.clean_scores:
+        sources = np.load(job.clean_scores / "features.npy")
+        yield from measures.distances(made, sources, sources, job.seed)
+    else:
+        # RiskyDiff's reference: the real images that the target gets wrong.
+        yield from measures.distances(made, features[wrong], features, job.seed)
+        yield measures.diversity(made, own["label"], features, rows["label"])
+    failed = own["failure"].to_numpy()
+    errors = features[wrong].reshape(-1, made.shape[1])
+    groups = group_failures(own[failed], made[failed], ids[wrong], errors, job.seed)
+    (draft / "groups.json").write_bytes(GROUPS.dump_json(groups))

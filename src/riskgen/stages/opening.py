@@ -12,7 +12,7 @@ from riskgen.models.cards import ClassifierCard, Conventions, Network
 from riskgen.models.checkpoints import state_hash
 from riskgen.models.class_order import match_classes
 from riskgen.models.classifier import Classifier
-from riskgen.models.networks import Declared, build, resize_head
+from riskgen.models.networks import PROBE_LEAST_SIDE, Declared, build, resize_head
 from riskgen.runtime.files import content_hash
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.tensors import to_tensor
@@ -21,9 +21,8 @@ from riskgen.stages.download import TORCHVISION_FILE
 from riskgen.study import jobs
 from riskgen.study.config import ClassifierSpec
 
-# A multiple of DINOv2's 14 px patches for small pictures, and its own size for the rest.
-PROBE_SIDES = (126, 224)
-MOST_SMALL_SIDE = 64
+PROBE_SIDE, MOST_SMALL_SIDE = 224, 64
+NO_CLASS = "no class"
 
 
 def open_classifier(
@@ -78,7 +77,7 @@ def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard) -> View:
     if spec.size == declared.size:
         short_side = declared.short_side
     if size is None and spec.form == "probe":
-        size = (PROBE_SIDES[data.short_side > PROBE_SIDES[0]],) * 2
+        size = (data.short_side if data.short_side < PROBE_LEAST_SIDE else PROBE_SIDE,) * 2
     elif size is None and spec.form == "builtin":
         size = (min(data.short_side, MOST_SMALL_SIDE),) * 2
     elif size is None and (size := data.size) is None:
@@ -97,6 +96,10 @@ def _classes(
     spec = job.spec
     given = _class_list(job.class_list) if job.class_list else spec.classes
     assert not isinstance(given, str)
+    if job.rejects:
+        resize_head(module, len(data.labels) + 1)
+        columns, names = match_classes(data, len(data.labels), None, None)
+        return [*columns, len(data.labels)], [*names, NO_CLASS]
     classes = 2 if outputs == 1 else outputs
     if spec.may_train and spec.form not in ("python", "export") and classes != len(data.labels):
         classes = len(given or data.labels)

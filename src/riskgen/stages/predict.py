@@ -54,7 +54,7 @@ def predict(job: jobs.Predict, context: Context) -> None:
 
 def classify(classifier: Classifier, rows: pd.DataFrame, hardware: Hardware) -> pd.DataFrame:
     """Each image's id, label and prediction. An unseen domain's name stands for its split."""
-    images, size = Images(rows, classifier.view), classifier.view.size
+    images, size = Images(rows, classifier.view), classifier.working_size
     return rows[["id", "label"]].assign(
         split=rows["split"].mask(rows["split"] == "unseen", rows["domain"]),
         prediction=over_images(lambda x: predicted(classifier(x)), images, size, hardware),

@@ -9,16 +9,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Images
 from riskgen.errors import UserError
 from riskgen.evaluation.quality import distortion
 from riskgen.models.cards import ClassifierCard
-from riskgen.models.classifier import Classifier, over_images, predicted
+from riskgen.models.classifier import Classifier, predicted
+from riskgen.models.gradcam import gradcam
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.files import file_hash, remove
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
+from riskgen.stages.features import features, has_features
 from riskgen.stages.shards import load_purifier
 from riskgen.stages.sources import MANIFEST
 from riskgen.study import jobs
@@ -30,18 +32,49 @@ def score(job: jobs.Score, context: Context) -> None:
     """With no manifests, scores an attack's sources."""
     hardware, table = context.hardware, _verified_manifest(job)
     classifiers = {name: Classifier.load(path, hardware) for name, path in job.classifiers.items()}
-    judges = job.judge and ClassifierCard.read(job.judge).fitted
-    own_features = job.extractor and job.extractor.folder == job.judge
-    if own_features and job.judge and not ClassifierCard.read(job.judge).has_features:
-        own_features = job.extractor = None
-    judge = Classifier.load(job.judge, hardware) if job.judge and (judges or own_features) else None
-    purifier = load_purifier(job.purifier, hardware)
-    images = Images(table)
-    sources = (
-        Images(pd.DataFrame({"file": table["source_file"]}))
-        if job.sources and job.manifests
-        else None
+    context.draft.mkdir()
+    table["judge"], found = _judged(job, table, hardware)
+    if job.extractor and has_features(job.extractor):
+        found = features(job.extractor, table, hardware) if found is None else found
+        np.save(context.draft / "features.npy", found)
+    if job.attacked:
+        first = table[: jobs.GRADCAM_IMAGES]
+        _save_gradcam(classifiers[job.attacked], first, hardware, context.draft)
+    answers, facts = _classified(job, classifiers, table, hardware)
+    records = [table.assign(**facts, classifier=k, prediction=each) for k, each in answers.items()]
+    pd.concat(records).astype({"judge": "Int64"}).to_parquet(
+        context.draft / "records.parquet", index=False
     )
+
+
+def _judged(
+    job: jobs.Score, table: pd.DataFrame, hardware: Hardware
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The judge's answers, and from the same pass its features, if those are the ones wanted."""
+    if not job.judge or not ClassifierCard.read(job.judge).fitted:
+        return None, None
+    judge, images = Classifier.load(job.judge, hardware), Images(table)
+    with_features = job.extractor and job.extractor.folder == job.judge
+
+    def work(rows: Sequence[int]) -> dict[str, Tensor]:
+        batch = to_tensor(images[rows], hardware.device)
+        if not with_features:
+            return {"answers": predicted(judge(batch))}
+        logits, found = judge.logits_and_features(batch)
+        return {"answers": predicted(logits), "features": found}
+
+    size = hardware.batch_size(max(images[[0]].shape[1:3], judge.working_size))
+    results = _joined(list(in_batches(range(len(table)), size, work)))
+    return results["answers"], results.get("features")
+
+
+def _classified(
+    job: jobs.Score, classifiers: dict[str, Classifier], table: pd.DataFrame, hardware: Hardware
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Each classifier's answers, and each image's distortion."""
+    images, purifier = Images(table), load_purifier(job.purifier, hardware)
+    is_attack = job.sources and job.manifests
+    sources = Images(pd.DataFrame({"file": table["source_file"]})) if is_attack else None
 
     def work(rows: Sequence[int]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         batch = to_tensor(images[rows], hardware.device)
@@ -52,41 +85,24 @@ def score(job: jobs.Score, context: Context) -> None:
             cleaned = purifier(batch, Noise.of(job.seed, ids, hardware.device).stream("scoring"))
             answers |= {k + DEFENDED: predicted(each(cleaned)) for k, each in classifiers.items()}
         facts = distortion(batch, to_tensor(sources[rows], hardware.device)) if sources else {}
-        if judge and own_features:
-            logits, facts["features"] = judge.logits_and_features(batch)
-            facts["judge"] = predicted(logits)
-        elif judge:
-            facts["judge"] = predicted(judge(batch))
         return answers, facts
 
-    sizes = [images[[0]].shape[1:3], *(each.view.size for each in classifiers.values())]
+    sizes = [images[[0]].shape[1:3], *(each.working_size for each in classifiers.values())]
     parts = list(in_batches(range(len(table)), hardware.batch_size(max(sizes)), work))
     answers, facts = (_joined(each) for each in zip(*parts, strict=True))
-    context.draft.mkdir()
-    if job.extractor:
-        found = facts.pop("features") if own_features else features(job.extractor, table, hardware)
-        np.save(context.draft / "features.npy", found)
-    table = table.assign(**facts).assign(judge=facts["judge"] if judges else None)
-    records = [table.assign(classifier=name, prediction=each) for name, each in answers.items()]
-    pd.concat(records).astype({"judge": "Int64"}).to_parquet(
-        context.draft / "records.parquet", index=False
-    )
+    return answers, facts
 
 
-def real_features(job: jobs.RealFeatures, context: Context) -> None:
-    rows = Dataset.load(job.data).validation()
-    np.save(context.draft, features(job.extractor, rows, context.hardware))
-
-
-def features(extractor: jobs.Extractor, rows: pd.DataFrame, hardware: Hardware) -> np.ndarray:
-    if extractor.inception:
-        from riskgen.evaluation.inception import SIZE, Inception
-
-        inception = Inception(extractor.folder, hardware.device)
-        return over_images(inception, Images(rows, inception.view), SIZE, hardware)
-    model = Classifier.load(extractor.folder, hardware)
-    images = Images(rows, model.view)
-    return over_images(lambda x: model.logits_and_features(x)[1], images, model.view.size, hardware)
+def _save_gradcam(target: Classifier, rows: pd.DataFrame, hardware: Hardware, folder: Path) -> None:
+    """For the report. A model that gives no map still gets its scores."""
+    images = to_tensor(Images(rows)[range(len(rows))], hardware.device)
+    labels = torch.tensor(rows["label"].to_numpy(), device=hardware.device)
+    try:
+        maps = [gradcam(target, images[[at]], labels[[at]]) for at in range(len(rows))]
+    except (UserError, RuntimeError) as error:
+        (folder / "no-gradcam.txt").write_text(str(error), encoding="utf-8")
+    else:
+        np.save(folder / "gradcam.npy", torch.cat(maps)[:, 0].half().cpu().numpy())
 
 
 def _verified_manifest(job: jobs.Score) -> pd.DataFrame:

@@ -118,6 +118,7 @@ def shard_fingerprint(job: jobs.Shard) -> str:
         job.seed,
         job.row.method,
         job.row.settings.identity,
+        *map(file_hash, job.code),
         job.classifier and ClassifierCard.read(job.classifier).sha256,
         job.backbone and BackboneCard.read(job.backbone).sha256,
         job.text_embeds and file_hash(job.text_embeds),

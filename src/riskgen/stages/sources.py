@@ -4,8 +4,8 @@ import math
 
 import pandas as pd
 
-from riskgen.data.dataset import Dataset, Images
-from riskgen.data.images import save_png
+from riskgen.data.dataset import Dataset, DatasetCard, Images
+from riskgen.data.images import View, save_png
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard
 from riskgen.runtime.files import file_hash
@@ -20,10 +20,7 @@ def pick_sources(job: jobs.PickSources, context: Context) -> None:
     rows = data.rows("test", limit=job.count)
     if rows.empty:
         raise UserError("The dataset has no test images to attack.")
-    view, own_size = ClassifierCard.read(job.classifier).conventions.view, data.card.size
-    # Small images that the model enlarges, such as CIFAR's, are attacked at their own size.
-    stay_small = own_size and math.prod(own_size) < math.prod(view.size)
-    images = Images(rows) if stay_small else Images(rows, view)
+    images = source_images(rows, data.card, ClassifierCard.read(job.classifier).conventions.view)
     hashes = []
     for position, digest in enumerate(rows["digest"]):
         save_png(images[[position]][0], context.draft / f"{digest}.png")
@@ -37,3 +34,9 @@ def pick_sources(job: jobs.PickSources, context: Context) -> None:
         "label": rows["label"],
     }
     pd.DataFrame(manifest).to_parquet(context.draft / MANIFEST)
+
+
+def source_images(rows: pd.DataFrame, data: DatasetCard, view: View) -> Images:
+    """Small images that the model enlarges, such as CIFAR's, are attacked at their own size."""
+    stay_small = data.size and math.prod(data.size) < math.prod(view.size)
+    return Images(rows) if stay_small else Images(rows, view)

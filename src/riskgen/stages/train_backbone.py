@@ -1,13 +1,27 @@
+import shutil
+
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
+from riskgen.runtime.files import atomic
+from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.context import Context
 from riskgen.study import jobs
-from riskgen.training.backbones import train_backbone
 
 
 def train(job: jobs.TrainBackbone, context: Context) -> None:
-    data = Dataset.load(job.data)
-    if "train" not in data.card.counts:
-        raise UserError(f"Dataset '{job.settings.dataset}' has no images to train a backbone on.")
-    scratch = context.scratch(job.model_dump(), data.card.model_dump())
-    train_backbone(data, job.settings, job.seed, context.hardware.device, context.draft, scratch)
+    data, settings = Dataset.load(job.data), job.settings
+    rows = data.rows("train", limit=settings.images)
+    if rows.empty:
+        raise UserError(f"Dataset '{settings.dataset}' has no images to train a backbone on.")
+    prompts = [category.prompt for category in data.card.classes]
+    seen = rows[["digest", "label"]].to_numpy().tolist()
+    key = fingerprint(
+        job.version, settings.model_dump(exclude={"dataset"}), job.seed, seen, prompts
+    )
+    if not (kept := context.kept(key[:16])).exists():
+        from riskgen.training.backbones import train_backbone
+
+        device, scratch = context.hardware.device, context.scratch(key)
+        with atomic(kept) as draft:
+            train_backbone(rows, prompts, settings, job.seed, device, draft, scratch)
+    shutil.copytree(kept, context.draft)

@@ -3,13 +3,14 @@
 import itertools
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from riskgen.errors import suggest
 from riskgen.study.exhibits import FigureSpec, TableSpec
-from riskgen.study.methods import METHODS, Method, MethodSettings
+from riskgen.study.methods import METHODS, Method, MethodSettings, own_method
 from riskgen.study.schema import Count, Names, Number, OneOrMore, Positive, Settings, Share, Size
 from riskgen.study.training import BackboneTraining, Training
 
@@ -17,6 +18,7 @@ MAX_SAMPLES = 5_000_000
 MAX_SWEEP = 1000
 # Added to a classifier's name when the purifier stands in front of it.
 DEFENDED = "+diffpure"
+OTHER_ARMS = ("original", "mixup", "real")
 OPEN_CLIP_FILE = "open_clip_model.safetensors"
 MODEL_FORMS = ("builtin", "torchvision", "timm", "hf", "python", "export", "probe")
 
@@ -28,24 +30,6 @@ class Compute(Settings):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     batch_size: Count | None = None
     threads: Count | None = None
-
-
-class DatasetSpec(Settings):
-    path: str
-    attribute: str | None = None
-    file_column: str | None = None
-    label_column: str | None = None
-    categories: Names | None = None
-    prompts: dict[str, str] = Field(default_factory=dict)
-    domains: bool | None = None
-    train_domains: Names | None = None
-    holdout: dict[Literal["val", "test"], Share] = Field(default_factory=dict)
-    limit: dict[Literal["train", "val", "test", "unseen"], Count] = Field(default_factory=dict)
-    exclude: Names = Field(default_factory=list)
-    duplicates: Literal["stop", "drop"] = "stop"
-    judge: str | None = "auto"
-
-    shorthand = "path"
 
 
 class ClassifierSpec(Settings):
@@ -114,6 +98,13 @@ class ClassifierSpec(Settings):
         return bool(self.weights) or tagged or self.form in ("hf", "export")
 
     @property
+    def weights_source(self) -> str | None:
+        """Equal for two models that start from the same trained weights."""
+        if self.named_weights:
+            return f"{self.name} {self.weights}"
+        return self.weights or (self.name if self.has_weights or self.form == "probe" else None)
+
+    @property
     def default_recipe(self) -> str:
         if self.has_weights:
             return "finetune"
@@ -126,6 +117,24 @@ class ClassifierSpec(Settings):
     @property
     def may_train(self) -> bool:
         return self.train is not None or not self.has_weights
+
+
+class DatasetSpec(Settings):
+    path: str
+    attribute: str | None = None
+    file_column: str | None = None
+    label_column: str | None = None
+    categories: Names | None = None
+    prompts: dict[str, str] = Field(default_factory=dict)
+    domains: bool | None = None
+    train_domains: Names | None = None
+    holdout: dict[Literal["val", "test"], Share] = Field(default_factory=dict)
+    limit: dict[Literal["train", "val", "test", "unseen"], Count] = Field(default_factory=dict)
+    exclude: Names = Field(default_factory=list)
+    duplicates: Literal["stop", "drop"] = "stop"
+    judge: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
+
+    shorthand = "path"
 
 
 class TextTower(Settings):
@@ -165,7 +174,10 @@ class Retraining(Settings):
     targets: Names | None = None
     methods: Names | None = None
     keep: Literal["judged", "all"] = "judged"
+    images: Count | None = None
     mixup: Positive | None = 1.0
+    real: Count | None = None
+    start: Literal["finetune", "afresh"] | None = None
     train: Training | None = None
 
 
@@ -174,21 +186,40 @@ class MethodRow(Settings):
 
     model_config = ConfigDict(extra="allow")
     method: str
+    # Filled in by the experiment, for a method from the user's file.
+    generates: bool = False
 
     @model_validator(mode="after")
     def _is_valid(self) -> "MethodRow":
-        if self.method not in METHODS:
+        if self.method not in METHODS and not self.file:
+            if ":" in self.method or ".py" in self.method:
+                raise ValueError("write a method of your own as python:FILE:FUNCTION")
             raise ValueError(f"unknown method '{self.method}'. {suggest(self.method, METHODS)}")
         self.settings  # noqa: B018 (validates)
         return self
 
     @property
+    def file(self) -> Path | None:
+        """Where a user's own method is defined."""
+        found = re.fullmatch(r"python:(.+):\w+", self.method)
+        return Path(found[1]).expanduser() if found else None
+
+    @property
     def info(self) -> Method:
+        if self.file:
+            return own_method(
+                self.method, self.generates, bool((self.model_extra or {}).get("diffusion"))
+            )
         return METHODS[self.method]
 
     @property
     def settings(self) -> MethodSettings:
         return self.info.settings.model_validate(self.model_extra)
+
+    @property
+    def resolved(self) -> "MethodRow":
+        """With every value of its recipe written out."""
+        return self.changed(**self.settings.model_dump())
 
     def changed(self, **settings: Any) -> "MethodRow":
         return MethodRow(**self.model_dump() | settings)
@@ -209,12 +240,14 @@ class Experiment(Settings):
 
     @field_validator("methods", mode="before")
     @classmethod
-    def _expand_sweeps(cls, rows: Any) -> Any:
+    def _expand_sweeps(cls, rows: Any, so_far: ValidationInfo) -> Any:
         if isinstance(rows, list) and all(isinstance(name, str) for name in rows):
             rows = dict.fromkeys(rows)
         if not isinstance(rows, dict):
             return rows
-        return dict(each for name, row in rows.items() for each in _sweep(str(name), row))
+        rows = dict(each for name, row in rows.items() for each in _sweep(str(name), row))
+        kind = {"generates": bool(so_far.data.get("per_category"))}
+        return {name: row | kind if isinstance(row, dict) else row for name, row in rows.items()}
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Experiment":
@@ -268,6 +301,7 @@ class Study(Compute):
     experiments: dict[str, Experiment] = Field(default_factory=dict)
     tables: dict[str, TableSpec] = Field(default_factory=dict)
     figures: dict[str, FigureSpec] = Field(default_factory=dict)
+    verdicts: Names = Field(default_factory=list)
     notes: Names = Field(default_factory=list)
     only: Names | None = None
     skip: Names = Field(default_factory=list)

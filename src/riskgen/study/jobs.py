@@ -13,6 +13,8 @@ from riskgen.study.config import ClassifierSpec, DatasetSpec, MethodRow
 from riskgen.study.exhibits import FigureSpec, TableSpec
 from riskgen.study.training import BackboneTraining, Training
 
+GRADCAM_IMAGES = 4
+
 
 class Job(BaseModel):
     stage: ClassVar[str]  # module:function in riskgen.stages
@@ -71,6 +73,11 @@ class Prepare(Job):
     is_judge: bool
     most_steps: int | None = None  # `riskgen check` only starts the training
 
+    @property
+    def rejects(self) -> bool:
+        """A judge that we fit gets one more output, for images that show no class at all."""
+        return self.is_judge and self.spec.may_train and self.spec.form not in ("python", "export")
+
 
 class Predict(Job):
     stage = "predict:predict"
@@ -118,9 +125,19 @@ class Extractor(BaseModel):
 
 
 class RealFeatures(Job):
-    stage = "score:real_features"
+    stage = "features:real_features"
     extractor: Extractor
     data: Path
+    errors_of: Path | None = None  # a target's predictions, where only its errors are wanted
+
+
+class AuditJudge(Job):
+    stage = "audit:audit_judge"
+    judge: Path
+    judged: Path  # its predictions
+    data: Path
+    targets: dict[str, tuple[Path, Path]]  # card and predictions
+    seed: int
 
 
 class FitErrorPredictor(Job):
@@ -159,6 +176,7 @@ class Purify(BaseModel):
 class Shard(Job):
     stage = "shards:run_shard"
     row: MethodRow
+    code: list[Path] = []  # a user's own method, and what it imports
     store: str  # the folder of images; not an input
     data: Path
     seed: int
@@ -189,6 +207,7 @@ class Score(Job):
     manifests: list[Path]
     count: int  # per category when generating
     sources: Path | None
+    attacked: str | None  # the target, whose Grad-CAM the report shows
     classifiers: dict[str, Path]
     judge: Path | None
     extractor: Extractor | None
@@ -199,23 +218,33 @@ class Score(Job):
 class Measure(Job):
     stage = "measure:measure"
     scores: Path
-    has_features: bool
+    target: str
+    data: Path
+    predictions: Path
+    verdicts: list[Path]
     clean_scores: Path | None = None
-    data: Path | None = None
     real_features: Path | None = None
-    predictions: Path | None = None
     seed: int
+
+
+class Additions(BaseModel):
+    own: Path  # a method's metrics
+    all_arms: list[Path]
+    keep: str
+    most: int | None
 
 
 class Retrain(Job):
-    stage = "classifiers:retrain"
+    stage = "retrain:retrain"
     base: Prepare
+    classifier: Path
     checked: Path
+    start: str | None
     recipe: Training | None
-    mixup: float
-    added: Path | None  # a method's scores
-    keep: str
     seed: int
+    mixup: float = 0.0
+    added: Additions | None = None
+    real: int = 0
 
 
 class Result(BaseModel):
@@ -226,7 +255,10 @@ class Result(BaseModel):
     target: str
     transfer: list[str]
     row: MethodRow
+    data: Path
+    predictions: Path  # the target's, on real images
     scores: Path
+    clean_scores: Path | None  # an attack's sources'
     measures: Path
     pilot: Path | None
 
@@ -241,6 +273,13 @@ class Run(BaseModel):
 
 class CollectSamples(Job):
     stage = "collect:collect_samples"
+    results: list[Result]
+    classifiers: dict[str, Path]
+
+
+class Export(Job):
+    stage = "export:export_failures"
+    data: Path
     results: list[Result]
     classifiers: dict[str, Path]
 
@@ -281,6 +320,7 @@ class Tabulate(Job):
     feature_label: str | None = None
     classifiers: dict[str, tuple[Path, Path]] = {}  # card and predictions
     runs: list[Run] = []
+    audits: dict[str, Path] = {}  # by dataset
 
 
 class Inspect(Job):
@@ -314,7 +354,11 @@ class Report(Job):
     miniature: bool
     results: list[Result]
     classifiers: dict[str, Path]
-    judges: dict[str, Path]  # each experiment's judge's predictions
+    audits: dict[str, Path]  # of each experiment's judge
+    runs: list[Run]
+    verdicts: list[Path]
+    features: dict[str, str]  # whose, for each experiment
     tables: list[Path]
     figures: dict[str, Path]
+    scale_figure: Path | None
     provenance: Path

@@ -8,7 +8,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from riskgen.errors import UserError, suggest
-from riskgen.study.config import Experiment, MethodRow, Study
+from riskgen.study.config import OTHER_ARMS, Experiment, MethodRow, Study
 from riskgen.study.miniature import miniature
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -80,7 +80,7 @@ def _linked(study: Study) -> Study:
         if backbone.train:
             choose(backbone.train.dataset, study.datasets, f"diffusion.{name}.train.dataset")
     for name, dataset in study.datasets.items():
-        if dataset.judge and ":" not in dataset.judge:
+        if isinstance(dataset.judge, str) and ":" not in dataset.judge:
             own = [key for key, spec in classifiers.items() if spec.dataset == name]
             choose(dataset.judge, ["auto", "none", *own], f"datasets.{name}.judge")
     experiments = {
@@ -114,7 +114,9 @@ def _linked_experiment(study: Study, experiment: Experiment, place: str) -> Expe
             choose(name, experiment.targets, f"{place}.retrain.targets")
         for name in experiment.retrain.methods or []:
             choose(name, experiment.methods, f"{place}.retrain.methods")
-        if taken := {"original", "mixup"} & set(experiment.methods):
+        if experiment.retrain.real and "train" not in study.datasets[dataset].limit:
+            raise UserError(f"{place}.retrain.real takes the images that `limit.train` leaves out.")
+        if taken := set(OTHER_ARMS) & set(experiment.methods):
             raise UserError(f"{place}.methods: '{taken.pop()}' is the name of a retraining arm.")
 
     def with_backbone(name: str, row: MethodRow) -> MethodRow:

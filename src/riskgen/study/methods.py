@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from riskgen.study.schema import Count, NonNegative, Positive, Settings, Share, Side
+from riskgen.study.schema import Count, NonNegative, Positive, Settings, Share, Side, number_if_one
 
 
 def _as_window(value: Any) -> Any:
@@ -36,7 +36,8 @@ class MethodSettings(Settings):
         """Each setting that differs from the publication's: ours, then the published one."""
         ours = self.identity
         ours.pop("diffusion", None)
-        return {key: (value, type(self).model_fields[key].default) for key, value in ours.items()}
+        published = {key: field.default for key, field in type(self).model_fields.items()}
+        return {key: (value, published.get(key)) for key, value in ours.items()}
 
     def purifications(self) -> int:
         """How often an attack through the purifier calls it for one image, at most."""
@@ -71,6 +72,11 @@ class Unguided(Sampling):
     def uses_target(self) -> bool:
         return False
 
+    @property
+    def needs_text(self) -> bool:
+        """Whether it uses the categories' embeddings, which may take a download."""
+        return False
+
 
 class RiskyDiff(Unguided):
     scale: Literal["auto"] | NonNegative | None = None
@@ -101,6 +107,10 @@ class RiskyDiff(Unguided):
     @property
     def uses_target(self) -> bool:
         return True
+
+    @property
+    def needs_text(self) -> bool:
+        return bool(self.conformity) and self.scale != 0
 
 
 # The settings that only save time, each with the value that turns it off. The pilot vets them.
@@ -268,6 +278,28 @@ class Aca(Sampling):
     fidelity: NonNegative = 0.1
 
 
+class OwnMethod(MethodSettings):
+    """A function in the user's file. Keys that are not these are that function's own."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(number_if_one)]]
+    diffusion: str | None = None
+
+
+class OwnGenerator(OwnMethod, Unguided):
+    """On a backbone, it starts from the embeddings and the settings that `unguided` has."""
+
+    text_embeds: bool = False
+
+    @property
+    def needs_text(self) -> bool:
+        return self.text_embeds
+
+    @property
+    def uses_target(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True)
 class Method:
     function: str
@@ -296,3 +328,12 @@ METHODS = {
     "joint": Method("bpda:joint", Joint, "attack", sees_purifier=True),
     "aca": Method("aca:aca", Aca, "attack", "unclip"),
 }
+
+
+def own_method(name: str, generates: bool, has_backbone: bool) -> Method:
+    """For `python:FILE:FUNCTION`, which planning must not import."""
+    if not generates:
+        return Method(name, OwnMethod, "attack", "ddpm" if has_backbone else None)
+    if has_backbone:
+        return Method(name, OwnGenerator, "generate", "unclip", "unguided")
+    return Method(name, OwnMethod, "generate")

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 class Trial(BaseModel):
     name: str
+    scale: float | None = None  # for trials that change nothing else
     error: float
     agreement: float | None
     found: float  # verified failures, or with no judge, errors

@@ -1,5 +1,6 @@
 """The base class and value types of all settings."""
 
+import re
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar
 
@@ -21,6 +22,12 @@ def _as_number(value: Any) -> Any:
         return float(top) / float(Fraction(bottom or 1))
     except (ValueError, ZeroDivisionError):
         raise ValueError(f"'{value}' is not a number; write it like 0.03, 1e-4 or 8/255") from None
+
+
+def number_if_one(value: Any) -> Any:
+    """For a setting whose type we do not know."""
+    spelled = isinstance(value, str) and re.fullmatch(r"[+-]?[\d.]+(e[+-]?\d+|/\d+)", value)
+    return _as_number(value) if spelled else value
 
 
 def _as_list(value: Any) -> Any:

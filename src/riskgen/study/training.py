@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from riskgen.study.schema import Count, NonNegative, Positive, Settings, Share, Side
 
-Augment = Literal["none", "flip", "shift", "noisy", "cifar", "domainbed"]
+Augment = Literal["none", "flip", "shift", "noisy", "grain", "cifar", "domainbed"]
 
 
 class Training(Settings):
@@ -31,7 +31,7 @@ class Training(Settings):
         "finetune": {"lr": 3e-4, "weight_decay": 0.01, "epochs": 10, "batch_size": 32},
         "small": {"lr": 5e-3, "weight_decay": 0.05, "epochs": 4, "augment": "none"},
         "judge": {"lr": 5e-3, "weight_decay": 0.05, "epochs": 8, "augment": "noisy"},
-        "probe": {"lr": 3e-3, "weight_decay": 0.1, "steps": 1000, "augment": "none"},
+        "probe": {"lr": 3e-3, "weight_decay": 0.1, "steps": 1000, "augment": "grain"},
         "cifar": {
             "optimizer": "sgd",
             "lr": 0.1,

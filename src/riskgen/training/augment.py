@@ -12,6 +12,8 @@ from riskgen.study.training import Augment
 CIFAR_DEGREES = 15
 # The judge trains on noise up to this deviation, so that an attack's grain does not sway it.
 JUDGE_NOISE = 0.15
+GRAIN = 12 / 255
+DESTROYED_ONE_IN = 16
 
 
 def augmented(images: Tensor, kind: Augment) -> Tensor:
@@ -26,7 +28,29 @@ def augmented(images: Tensor, kind: Augment) -> Tensor:
     if kind == "noisy":
         strength = per_image(JUDGE_NOISE * _uniform(images) ** 2)
         images = (_shifted(images, 1) + strength * torch.randn_like(images)).clamp(0, 1)
+    if kind == "grain":
+        images = _grainy(images)
     return images
+
+
+def with_destroyed(images: Tensor, labels: Tensor, no_class: int) -> tuple[Tensor, Tensor]:
+    """The batch, and a few more images that show nothing: smooth blots, pixel noise or both."""
+    chosen = images[: math.ceil(len(images) / DESTROYED_ONE_IN)]
+    pixels, size = chosen.flatten(2), chosen.shape[2:]
+    shuffled = pixels[:, :, torch.randperm(pixels.shape[2])].view(chosen.shape)
+    side = int(torch.randint(2, 16, ()))
+    blots = F.interpolate(shuffled[:, :, :side, :side], size, mode="bicubic").clamp(0, 1)
+    destroyed = blots.lerp(shuffled, per_image(_uniform(chosen) ** 2))
+    return torch.cat([images, destroyed]), F.pad(labels, (0, len(chosen)), value=no_class)
+
+
+def _grainy(images: Tensor) -> Tensor:
+    """Half the images get signs, fine or coarse, like those that a bounded attack adds."""
+    noise = torch.randn_like(images)
+    coarse = noise + 3 * F.avg_pool2d(noise, 3, 1, 1)
+    signs = noise.where(per_image(_uniform(images) < 0.5), coarse).sign()
+    strength = GRAIN * (2 * _uniform(images) - 1).clamp_min(0)
+    return (images + per_image(strength) * signs).clamp(0, 1)
 
 
 def _uniform(images: Tensor) -> Tensor:

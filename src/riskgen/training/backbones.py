@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from diffusers import (
@@ -20,7 +21,7 @@ from diffusers.models.embeddings import get_timestep_embedding
 from torch import Tensor, nn
 from transformers import CLIPImageProcessor, CLIPTextModel
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Images
 from riskgen.data.images import View
 from riskgen.models import compact
 from riskgen.runtime.tensors import per_image, to_tensor
@@ -74,15 +75,15 @@ class _Trainer:
 
 
 def train_backbone(
-    data: Dataset,
+    rows: pd.DataFrame,
+    prompts: list[str],
     settings: BackboneTraining,
     seed: int,
     device: torch.device,
     folder: Path,
     scratch: Path,
 ) -> None:
-    """Fit a backbone to the training split and save it as a diffusers pipeline."""
-    rows = data.rows("train", limit=settings.images)
+    """Fit a backbone to these images and save it as a diffusers pipeline."""
     view = View(size=(settings.size,) * 2, short_side=settings.size, interpolation="bicubic")
     labels = torch.tensor(rows["label"].to_numpy(), device=device)
     trainer = _Trainer(Images(rows, view, cache=True), labels, seed, device, scratch)
@@ -91,7 +92,6 @@ def train_backbone(
     if settings.kind == "ddpm":
         _train_ddpm(trainer, settings.size, width, settings.steps, folder)
     else:
-        prompts = [category.prompt for category in data.card.classes]
         _train_unclip(trainer, prompts, settings.size, width, settings.steps, folder)
 
 

@@ -1,5 +1,6 @@
 """Training a classifier, or only the last layer of a probe."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,11 @@ from riskgen.models.networks import Probe
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.tensors import to_tensor
 from riskgen.study.training import Training
-from riskgen.training.augment import augmented
+from riskgen.training.augment import augmented, with_destroyed
 from riskgen.training.loop import fit
+
+# Fixed, so that the batch size changes no random draw.
+PROBE_CHUNK = 64
 
 
 def train_classifier(
@@ -28,26 +32,37 @@ def train_classifier(
     added: pd.DataFrame | None = None,
     validation: pd.DataFrame | None = None,
     checkpoint: Path | None = None,
+    no_class: int | None = None,
 ) -> None:
-    """Added images change what is trained on, not for how many steps."""
+    """Added images change what is trained on, not for how many steps.
+
+    With `no_class`, destroyed images are mixed in under that label.
+    """
     device, real_count = hardware.device, len(rows)
     domains = rows["domain"].unique() if recipe.batch_per_domain else [""]
-    if added is not None:
+    if added is not None and len(added):
         # Spread over the domains, so that each step's batch keeps its size.
         rows = pd.concat([rows, added.assign(domain=np.resize(domains, len(added)))])
     images = Images(rows, classifier.view, cache=True)
     labels = torch.tensor(rows["label"].to_numpy(), device=device)
+
+    def examples(batch: list[int]) -> tuple[Tensor, Tensor]:
+        inputs, targets = to_tensor(images[batch], device), labels[batch]
+        if no_class is not None:
+            inputs, targets = with_destroyed(inputs, targets, no_class)
+        return augmented(inputs, recipe.augment), targets
+
     if isinstance(classifier.network, Probe):
-        _fit_probe(classifier, images, labels, recipe, seed, hardware)
+        _fit_probe(classifier, examples, len(rows), recipe, seed, hardware)
         return
     mixed_precision = device.type == "cuda" and hardware.dtype(classifier) == torch.bfloat16
 
     def loss(batch: list[int]) -> Tensor:
-        inputs, targets = augmented(to_tensor(images[batch], device), recipe.augment), labels[batch]
-        share, partners = 1.0, torch.arange(len(batch))
+        inputs, targets = examples(batch)
+        share, partners = 1.0, torch.arange(len(targets))
         if recipe.mixup:
             share = float(torch.distributions.Beta(recipe.mixup, recipe.mixup).sample())
-            partners = torch.randperm(len(batch))
+            partners = torch.randperm(len(targets))
             inputs = inputs[partners].lerp(inputs, share)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision):
             logits = classifier(inputs)
@@ -57,7 +72,7 @@ def train_classifier(
     def accuracy() -> float:
         assert validation is not None
         held_out = Images(validation, classifier.view)
-        logits = over_images(classifier, held_out, classifier.view.size, hardware)
+        logits = over_images(classifier, held_out, classifier.working_size, hardware)
         return float((logits.argmax(1) == validation["label"]).mean())
 
     groups = [np.arange(len(rows))]
@@ -77,20 +92,25 @@ def train_classifier(
 
 def _fit_probe(
     probe: Classifier,
-    images: Images,
-    labels: Tensor,
+    examples: Callable[[list[int]], tuple[Tensor, Tensor]],
+    count: int,
     recipe: Training,
     seed: int,
     hardware: Hardware,
 ) -> None:
     assert isinstance(probe.network, Probe)
     assert probe.columns is not None
-    head, outputs = probe.network.head[0], probe.columns[labels]
+    head = probe.network.head[0]
     assert isinstance(head, nn.Linear)
-    found = over_images(
-        lambda x: probe.logits_and_features(x)[1], images, probe.view.size, hardware
-    )
-    features = torch.from_numpy(found).to(hardware.device)
+    torch.manual_seed(seed)
+    found, labels = [], []
+    with torch.no_grad():
+        for batch in torch.arange(count).split(PROBE_CHUNK):
+            inputs, targets = examples(batch.tolist())
+            parts = inputs.split(hardware.batch_size(probe.working_size))
+            found += [probe.logits_and_features(part)[1] for part in parts]
+            labels.append(targets)
+    features, outputs = torch.cat(found), probe.columns[torch.cat(labels)]
     mean, std = features.mean(0), features.std(0) + 1e-6
     features = (features - mean) / std
     nn.init.zeros_(head.weight)
@@ -99,6 +119,6 @@ def _fit_probe(
         kept = F.dropout(features[batch], 0.3)
         return F.cross_entropy(head(kept), outputs[batch], label_smoothing=0.1)
 
-    fit(head, loss, [np.arange(len(labels))], recipe, seed)
+    fit(head, loss, [np.arange(len(outputs))], recipe, seed)
     # Fold the standardisation into the layer, so that its weights are all there is to save.
     head.bias.sub_(head.weight.div_(std) @ mean)

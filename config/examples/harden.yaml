@@ -1,0 +1,30 @@
+# Does training on hard images help? A classifier with 1,000 real images gets 1,000 more.
+study: harden
+
+datasets:
+  fashion:
+    path: builtin:fashion
+    limit: {train: 1000}
+    # Fitted on these 1,000 training images and the 2,000 for validation.
+    judge: {model: "builtin:judge-cnn", train: {epochs: 30}}
+
+classifiers:
+  cnn: {model: "builtin:small-cnn", train: {epochs: 30}}
+
+diffusion:
+  unclip: {path: "builtin:fashion-unclip"}
+
+experiments:
+  generate:
+    targets: [cnn]
+    per_category: 200 # candidates; each arm adds 1,000 of them, the classifier's failures first
+    methods:
+      # With no classifier-free guidance, samples vary more.
+      riskydiff: {cfg: 1, scale: 3, finishing_steps: 0}
+      unguided: {cfg: 1}
+    retrain: {seeds: 5, images: 1000, real: 1000}
+
+notes:
+  - >-
+    The backbone was trained on 10,000 real images and the classifier on 1,000 of them, so generated
+    images carry knowledge that the classifier never had. The arm `real` adds 1,000 more real images.

@@ -1,0 +1,51 @@
+"""A table, and how a figure is written into it."""
+
+import numpy as np
+from pydantic import BaseModel
+
+from riskgen.evaluation.measures import Figure
+
+DECIMALS = {"seconds": 3, "kid": 4, "psnr": 2, "distance": 2, "confusion": 2}
+Labels = tuple[str, ...]
+
+
+class Entry(BaseModel):
+    text: str
+    detail: str = ""
+    value: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.detail})" if self.detail else self.text
+
+
+class Table(BaseModel):
+    name: str = ""
+    title: str = ""
+    section: str = "tables"  # of the report
+    stub: list[str]
+    rows: list[Labels]
+    columns: list[Labels]
+    entries: list[list[Entry]]
+    notes: list[str] = []
+
+
+def padded(labels: Labels, depth: int) -> list[str]:
+    return [*labels, *["-"] * (depth - len(labels))]
+
+
+def entry_of(figure: Figure, detailed: bool = True) -> Entry:
+    if figure.value is None:
+        return Entry(text=figure.note)
+    text = f"{figure.value:.{DECIMALS.get(figure.measure, 1)}f}"
+    detail = figure.note
+    detailed = detailed or figure.measure in ("psnr", "distance")
+    if figure.hits is not None:
+        detail = f"{figure.hits}/{figure.total}; {figure.low:.1f} to {figure.high:.1f}"
+    return Entry(text=text, detail=detail if detailed else "", value=figure.value)
+
+
+def over_seeds(values: list[float]) -> Entry:
+    if np.isnan(mean := float(np.mean(values))):
+        return Entry(text="no unseen domain")
+    spread = f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else ""
+    return Entry(text=f"{mean:.1f}{spread}", value=mean)

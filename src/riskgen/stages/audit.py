@@ -1,0 +1,82 @@
+"""The judge's own figures on the study's test images: what it keeps, and what it lets through."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from riskgen.data.dataset import Dataset, Images
+from riskgen.errors import UserError
+from riskgen.evaluation.destroyed import phase_scrambled, tiles_shuffled
+from riskgen.evaluation.measures import Figure, rate
+from riskgen.methods.gradient_attacks import mifgsm
+from riskgen.methods.interface import Batch, Models
+from riskgen.models.classifier import Classifier, predicted
+from riskgen.runtime.devices import Hardware, in_batches
+from riskgen.runtime.noise import Noise
+from riskgen.runtime.tensors import as_saved, to_tensor
+from riskgen.stages.context import Context
+from riskgen.stages.sources import source_images
+from riskgen.study import jobs
+from riskgen.study.methods import MiFgsm
+
+SMALL_SIDE, IMAGES_IF_SMALL, IMAGES_IF_LARGE = 64, 500, 48
+
+
+@torch.no_grad()
+def audit_judge(job: jobs.AuditJudge, context: Context) -> None:
+    answers = pd.read_parquet(job.judged).query("split == 'test'")
+    figures = list(_figures(job, answers, context.hardware)) if len(answers) else []
+    pd.DataFrame(figures, columns=Figure._fields).to_parquet(context.draft)
+
+
+def _figures(job: jobs.AuditJudge, answers: pd.DataFrame, hardware: Hardware) -> Iterator[Figure]:
+    data, judge = Dataset.load(job.data), Classifier.load(job.judge, hardware)
+    count = IMAGES_IF_SMALL if data.card.short_side <= SMALL_SIDE else IMAGES_IF_LARGE
+
+    def keeps(seen_by: Classifier, change: Callable[[Batch], Tensor], most: int) -> pd.Series:
+        rows = data.rows("test", limit=most)
+        images = source_images(rows, data.card, seen_by.view)
+        size = hardware.batch_size(max(judge.working_size, seen_by.working_size))
+        parts = in_batches(
+            range(len(rows)),
+            size,
+            lambda at: predicted(judge(as_saved(change(_batch(rows, images, at, job, hardware))))),
+        )
+        return rows["label"] == torch.cat(list(parts)).cpu().numpy()
+
+    yield rate("", "real", answers["prediction"] == answers["label"])
+    labels = np.array(data.card.labels)
+    if len(labels) > 1:
+        shift = np.random.default_rng(0).integers(1, len(labels), len(answers))
+        other = labels[(labels.searchsorted(answers["label"]) + shift) % len(labels)]
+        yield rate("", "wrong_label", answers["prediction"] == other)
+    for destroy in (phase_scrambled, tiles_shuffled):
+        kept = keeps(judge, lambda batch, way=destroy: way(batch.inputs, batch.noise), count // 2)  # type: ignore[misc]
+        yield rate("", destroy.__name__, kept)
+
+    for name, (folder, predictions) in job.targets.items():
+        theirs = answers["id"].map(pd.read_parquet(predictions).set_index("id")["prediction"])
+        wrong = theirs != answers["label"]
+        yield rate(name, "natural_errors", (answers["prediction"] == answers["label"])[wrong])
+        yield rate(name, "mistaken_label", (answers["prediction"] == theirs)[wrong])
+        yield _attacked(name, Classifier.load(folder, hardware), keeps, count)
+
+
+def _attacked(name: str, target: Classifier, keeps: Callable[..., pd.Series], count: int) -> Figure:
+    try:
+        kept = keeps(target, lambda b: mifgsm(b, Models(classifier=target), MiFgsm()), count)
+    except UserError as error:  # a target that is only queried need not give gradients
+        return Figure(name, "attacked", note=f"not measured: {error}")
+    return rate(name, "attacked", kept)
+
+
+def _batch(
+    rows: pd.DataFrame, images: Images, at: Sequence[int], job: jobs.AuditJudge, hardware: Hardware
+) -> Batch:
+    chosen, device = rows.iloc[list(at)], hardware.device
+    labels = torch.tensor(chosen["label"].to_numpy(), device=device)
+    noise = Noise.of(job.seed, chosen["digest"].tolist(), device)
+    return Batch.of(to_tensor(images[at], device), labels, [""] * len(at), noise)

@@ -1,0 +1,38 @@
+"""The features that distances, diversity and groups are measured in."""
+
+import numpy as np
+import pandas as pd
+
+from riskgen.data.dataset import Dataset, Images
+from riskgen.models.cards import ClassifierCard
+from riskgen.models.classifier import Classifier, over_images
+from riskgen.runtime.devices import Hardware
+from riskgen.stages.context import Context
+from riskgen.study import jobs
+
+MOST_ERRORS = 1000
+
+
+def real_features(job: jobs.RealFeatures, context: Context) -> None:
+    rows = Dataset.load(job.data).validation()
+    if job.errors_of:
+        answers = pd.read_parquet(job.errors_of).set_index("id")["prediction"]
+        rows = rows[rows["id"].map(answers) != rows["label"]][:MOST_ERRORS]
+    usable = len(rows) and has_features(job.extractor)
+    found = features(job.extractor, rows, context.hardware) if usable else np.zeros((0, 1))
+    np.savez(context.draft, ids=rows["id"].to_numpy(str), features=found)
+
+
+def has_features(extractor: jobs.Extractor) -> bool:
+    return extractor.inception or ClassifierCard.read(extractor.folder).has_features
+
+
+def features(extractor: jobs.Extractor, rows: pd.DataFrame, hardware: Hardware) -> np.ndarray:
+    if extractor.inception:
+        from riskgen.evaluation.inception import SIZE, Inception
+
+        inception = Inception(extractor.folder, hardware.device)
+        return over_images(inception, Images(rows, inception.view), SIZE, hardware)
+    model = Classifier.load(extractor.folder, hardware)
+    images, size = Images(rows, model.view), model.working_size
+    return over_images(lambda x: model.logits_and_features(x)[1], images, size, hardware)

@@ -1,0 +1,88 @@
+"""One arm of retraining: train a target again with images added, and test it."""
+
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from riskgen.data.dataset import Dataset
+from riskgen.errors import UserError
+from riskgen.models.cards import ClassifierCard
+from riskgen.models.classifier import Classifier
+from riskgen.models.networks import build_untrained
+from riskgen.models.saving import save_as_loaded
+from riskgen.runtime.seeds import fingerprint
+from riskgen.stages.classifiers import own_recipe, train_or_reuse, training_rows
+from riskgen.stages.context import Context
+from riskgen.stages.opening import open_classifier
+from riskgen.stages.predict import classify
+from riskgen.study import jobs
+from riskgen.study.training import Training
+
+
+def retrain(job: jobs.Retrain, context: Context) -> None:
+    data, original = Dataset.load(job.base.data), ClassifierCard.read(job.classifier)
+    classifier, start, recipe = _starting_point(job, original, data, context)
+    recipe = job.recipe or recipe
+    recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
+    added = _generated(job.added, job.base.name) if job.added else _real(data, job.real)
+    rows = training_rows(job.base, data, recipe)
+    train_or_reuse(classifier, start, data, rows, recipe, job.seed, context, added=added)
+
+    records = classify(classifier, data.rows("test", "unseen"), context.hardware)
+    correct = (records["prediction"] == records["label"]).groupby(records["split"])
+    context.draft.mkdir()
+    saved = save_as_loaded(classifier.network.cpu(), original.network, context.draft)
+    results = correct.agg(accuracy="mean", images="size").assign(added=len(added), weights=saved)
+    results.to_csv(context.draft / "accuracy.csv")
+    added.filter(["file", "label"] if job.added else ["id", "label"]).to_csv(
+        context.draft / "added.csv", index=False
+    )
+
+
+def _starting_point(
+    job: jobs.Retrain, original: ClassifierCard, data: Dataset, context: Context
+) -> tuple[Classifier, str, Training]:
+    """The network to train, a hash of how it starts, and the recipe that suits that start."""
+    start = job.start or ("afresh" if original.trained_here else "finetune")
+    if start == "finetune":
+        classifier = Classifier.load(job.classifier, context.hardware)
+        return classifier, original.sha256, Training(recipe="finetune")
+    if original.trained_here:
+        classifier, card = open_classifier(job.base, data, job.seed, context)
+        return classifier, card.sha256, own_recipe(job.base, card.network) or Training()
+    torch.manual_seed(job.seed)
+    classifier = Classifier(build_untrained(original.network), original.conventions)
+    return classifier.on(context.hardware), fingerprint(start, original.sha256), Training()
+
+
+def _generated(additions: jobs.Additions, target: str) -> pd.DataFrame:
+    """As many as the arm with the fewest has, so that all arms add equally many."""
+    offered = {arm: _candidates(arm, target, additions.keep) for arm in additions.all_arms}
+    count = min(map(len, offered.values()))
+    if not count:
+        raise UserError(
+            f"One method has no image for '{target}' whose label was kept, so no arm could add "
+            "any. Leave it out under `retrain.methods`."
+        )
+    return offered[additions.own][: min(count, additions.most or count)]
+
+
+def _candidates(measures: Path, target: str, keep: str) -> pd.DataFrame:
+    """The target's failures first. Within those and within the rest, categories take turns."""
+    rows = pd.read_parquet(measures / "records.parquet")
+    rows = rows[rows["classifier"] == target]
+    if keep == "judged":
+        rows = rows[rows["kept"].fillna(False) & (rows["copy_of"] == "")]
+    rows = rows.assign(right=rows["prediction"] == rows["label"])
+    return rows.sort_values(["right", "position", "label"])[["file", "label", "sha256"]]
+
+
+def _real(data: Dataset, count: int) -> pd.DataFrame:
+    rows = data.rows("spare train", limit=count)
+    if len(rows) < count:
+        raise UserError(
+            f"`retrain.real` asks for {count} more real images, and the dataset's `limit.train` "
+            f"leaves {len(rows)} unused."
+        )
+    return rows
