@@ -3,7 +3,8 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow lint format paper-mini benchmark benchmark-gpu
+.PHONY: install demo test test-slow test-slurm test-faults test-conda test-install
+.PHONY: lint format paper-mini benchmark benchmark-gpu
 
 install: $(INSTALLED)
 
@@ -21,6 +22,18 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+test-slurm: install
+	tests/toy_slurm.sh $(BIN)/pytest -m slurm tests/test_slurm.py
+
+test-faults: install
+	RISKGEN_TEST_KILLS=10 $(BIN)/pytest tests/test_faults.py
+
+test-conda: install
+	$(BIN)/pytest -m conda tests/test_install.py
+
+test-install: install
+	$(BIN)/pytest -m install tests/test_install.py
 
 lint: install
 	$(BIN)/ruff check .

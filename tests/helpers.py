@@ -1,5 +1,9 @@
+import contextlib
+import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +28,7 @@ from riskgen.study.config import Compute, DatasetSpec, MethodRow
 from riskgen.study.load import load_study
 
 ROOT = Path(__file__).parents[1]
+RISKGEN = Path(sys.executable).with_name("riskgen")
 REFERENCE = ROOT / "tests/data"
 CPU = Hardware.of(Compute(device="cpu", precision="float32"))
 FASHION = {"path": "builtin:fashion", "judge": "none"}
@@ -73,7 +78,7 @@ def run_study(config, results=Path("results"), rules=None, skip=("report", "figu
 
 
 def riskgen(*arguments, succeeds=True):
-    command = [Path(sys.executable).with_name("riskgen"), *map(str, arguments)]
+    command = [RISKGEN, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     output = done.stdout + done.stderr
     assert (done.returncode == 0) == succeeds, output[-4000:]
@@ -144,3 +149,30 @@ def apply(method, models, inputs, labels, ids=None, **settings):
 def error_rate(models, images, labels):
     with torch.no_grad():
         return float((models.classifier(as_saved(images)).argmax(1) != labels).float().mean())
+
+
+def image_bytes(root):
+    return {file.relative_to(root): file.read_bytes() for file in root.glob("images/*/*.png")}
+
+
+@contextlib.contextmanager
+def started(*arguments, **options):
+    """The command in the background, writing to run.log. It is killed whole when the block ends."""
+    with Path("run.log").open("w") as log:
+        command = [RISKGEN, *arguments]
+        run = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True, **options)
+    try:
+        yield run
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(run.pid, signal.SIGKILL)
+        run.wait()
+
+
+def wait_for(condition, run, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert run.poll() is None and time.monotonic() < deadline, Path("run.log").read_text()[
+            -4000:
+        ]
+        time.sleep(0.01)

@@ -79,12 +79,16 @@ def test_only_changed_images_are_made_again():
     config["experiments"]["attack"] |= {"images": 7, "images_per_shard": 2}
     config["experiments"]["attack"]["methods"]["pgd"] = {}
     config["datasets"]["d"]["judge"] = "builtin:small-resnet"
+    config["classifiers"]["other"] = {"model": "builtin:small-cnn", "train": {"steps": 30}}
+    config["experiments"]["generate"]["transfer"] = ["other"]
+    config |= {"batch_size": 5, "precision": "bfloat16", "notes": "A new report."}
     (damaged := next(iter(before))).write_bytes(b"cut short")
     after = image_times(run_study(config))
-    assert len(after) == 30 + 30 + 7 + 7 == len(samples(root))
+    assert len(after) == 30 + 30 + 7 + 7 == samples(root)["file"].nunique()
     assert [file for file in before if after[file] != before[file]] == [damaged]
 
     config["classifiers"][ODD]["train"]["steps"] = 41
+    del config["precision"]
     retrained = image_times(run_study(config))
     assert {file.parent.name.split("-")[0] for file in after if retrained[file] == after[file]} == {
         "unguided"

@@ -20,6 +20,7 @@ from riskgen.stages.context import run_job
 from riskgen.study import jobs
 from riskgen.study.config import Compute, MethodRow, Study
 from riskgen.study.methods import AdvDiff, RiskyDiff, Taigen
+from riskgen.workflow.status import duration
 
 SAMPLE_IMAGES = 400
 TRAINING_STEPS = 4
@@ -97,7 +98,7 @@ def check_study(study: Study) -> None:
             if not output.exists() and isinstance(node.job, jobs.Download):
                 print(f"Still to be downloaded: {node.job.name}")
     print(
-        f"The study should work. Its images take roughly {_duration(total)} here, before training "
+        f"The study should work. Its images take roughly {duration(total)} here, before training "
         f"and scoring. Peak memory in these trials: {_peak_memory()}."
     )
 
@@ -130,7 +131,7 @@ def _method(rehearsal: Rehearsal, shards: list[tuple[Path, jobs.Shard]]) -> floa
     target = f" on {ClassifierCard.read(job.classifier).name}" if job.classifier else ""
     print(
         f"Method {job.row.method}{target}: about {each:.2g} s an image, "
-        f"{_duration(total)} for {count}{' and the pilot' if job.pilot else ''}.",
+        f"{duration(total)} for {count}{' and the pilot' if job.pilot else ''}.",
         flush=True,
     )
     return total
@@ -157,12 +158,6 @@ def _shortened(row: MethodRow, defended: bool) -> tuple[MethodRow, float]:
         return short, settings.purifications() / short.settings.purifications()
     nested = changes.keys() & {"steps", "iterations", "probes"} or changes.keys()
     return short, math.prod(values[key] / changes[key] for key in nested)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _peak_memory() -> str:

@@ -2,12 +2,15 @@
 
 import argparse
 import os
+import shutil
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
 from riskgen.errors import UserError
+from riskgen.study.config import RESULTS
 from riskgen.study.load import load_study, read_study_file
+from riskgen.workflow.status import Folder, status_of
 
 RUN_USAGE = "riskgen run [STUDY.yaml] [snakemake options]"
 
@@ -34,6 +37,10 @@ def main() -> None:
     init.add_argument("-o", "--output", type=Path, default=Path("study.yaml"))
     check = commands.add_parser("check", help="say whether a study will work, and what it costs")
     check.add_argument("study", type=Path)
+    status = commands.add_parser("status", help="show the images done, the rate and the time left")
+    status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
+    profile = commands.add_parser("profile", help="copy a Snakemake profile to profiles/, to edit")
+    profile.add_argument("name", choices=["local", "slurm"])
 
     arguments, others = parser.parse_known_args()
     if others and arguments.command != "run":
@@ -48,6 +55,10 @@ def main() -> None:
             if arguments.grey:
                 classifier |= {"mean": [0], "std": [1]}
             write_study(arguments.data, classifier, arguments.output)
+        elif arguments.command == "status":
+            print("\n\n".join(status_of(Folder(each)) for each in _results(arguments.study)))
+        elif arguments.command == "profile":
+            copy_profile(Path("profiles", arguments.name))
         else:
             from riskgen.checkup import check_study
 
@@ -57,15 +68,22 @@ def main() -> None:
 
 
 def run(options: list[str]) -> None:
-    command = [sys.executable, "-m", "snakemake", "--snakefile", str(_snakefile())]
+    command = [
+        sys.executable,
+        "-m",
+        "snakemake",
+        "--snakefile",
+        str(_checkout() / "workflow/Snakefile"),
+    ]
+    command += ["--workflow-profile", str(_checkout() / "profiles/default")]
     if options and (
         options[0].lower().endswith((".yaml", ".yml", ".json")) or _is_study(options[0])
     ):
         study, *options = options
         read_study_file(Path(study))
         command += ["--configfile", study]
-    # Last, as it takes no value: a target after it is not mistaken for a second study file.
     command += [] if _has_cores(options) else ["--cores", "all"]
+    # Last, as it takes no value: a target after it is not mistaken for a second study file.
     os.execv(sys.executable, [*command, "--rerun-incomplete", *options])
 
 
@@ -77,8 +95,25 @@ def _has_cores(options: list[str]) -> bool:
     return any(each.startswith(("-c", "-j", "--cores", "--jobs", "--profile")) for each in options)
 
 
-def _snakefile() -> Path:
+def _results(study: Path | None) -> list[Path]:
+    if study is None:
+        found = [each for each in sorted(RESULTS.glob("*")) if Folder(each).agenda.exists()]
+        if not found:
+            raise UserError(f"No study has been run in {Path.cwd()}.")
+        return found
+    if study.is_file():
+        return [RESULTS / load_study(read_study_file(study)).study]
+    return [study if study.is_dir() else RESULTS / study]
+
+
+def copy_profile(folder: Path) -> None:
+    if folder.exists():
+        raise UserError(f"{folder} exists.")
+    shutil.copytree(_checkout() / folder, folder)
+    print(f"Edit {folder}/config.yaml, then: riskgen run STUDY.yaml --profile {folder}")
+
+
+def _checkout() -> Path:
     """A wheel carries the workflow inside the package; a checkout has it beside src/."""
     package = Path(__file__).parent
-    home = package / "checkout" if (package / "checkout").exists() else package.parents[1]
-    return home / "workflow" / "Snakefile"
+    return package / "checkout" if (package / "checkout").exists() else package.parents[1]

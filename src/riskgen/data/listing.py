@@ -95,10 +95,14 @@ def subfolders(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names, key=composed)]
 
 
-def files_below(folder: Path) -> Iterator[Path]:
+def names_below(folder: Path) -> Iterator[str]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not is_litter(name))
-        yield from (Path(parent, name) for name in sorted(names) if not is_litter(name))
+        yield from (f"{parent}/{name}" for name in sorted(names) if not is_litter(name))
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    return map(Path, names_below(folder))
 
 
 def images_below(folder: Path) -> Iterator[Path]:

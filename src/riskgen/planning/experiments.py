@@ -136,7 +136,7 @@ class Experiments:
         job = jobs.Screen(
             data=data,
             embeddings=self.assets.embeddings(wanted.dataset, str(settings.diffusion)),
-            predictor=None,
+            backbone=self.assets.backbone(str(settings.diffusion)),
             fraction=settings.validation_fraction,
             max_draws=1,
             per_category=wanted.count,
@@ -152,7 +152,8 @@ class Experiments:
                 seed=seed,
             )
             job.predictor = self._add("fit_error_predictor", wanted.target, fitting)
-            job.max_draws = settings.max_draws
+            job.classifier = self.assets.classifier(wanted.target)
+            job.predictor_kind, job.max_draws = settings.predictor, settings.max_draws
         return job
 
     def _pilot(self, wanted: Wanted, shard: jobs.Shard, screen: jobs.Screen) -> Path:

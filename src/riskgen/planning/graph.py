@@ -1,12 +1,15 @@
 """The jobs of a study, by rule and name, and the files that connect them."""
 
+import hashlib
+import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from riskgen.data.listing import files_below
+from riskgen.data.listing import names_below
 from riskgen.errors import UserError
 from riskgen.runtime.seeds import fingerprint
 from riskgen.study.jobs import Job
@@ -23,7 +26,7 @@ OUTPUTS = {
     "train_backbone": "backbones/{name}/",
     "open_backbone": "work/backbones/{name}/",
     "embed_images": "work/embeddings/{name}.npy",
-    "embed_text": "work/text-embeddings/{name}.npy",
+    "embed_text": "work/text-embeddings/{name}.npz",
     "real_features": "work/features/{name}.npz",
     "fit_error_predictor": "work/error-predictors/{name}.safetensors",
     "screen": "work/screened/{name}.npz",
@@ -97,13 +100,15 @@ class Graph:
         watched = (
             each for path in self.outside_inputs(output) for each in self.watched.get(path, [path])
         )
-        total = 0
+        digest = hashlib.sha256()
         for path in watched:
-            for file in files_below(path) if path.is_dir() else [path]:
-                if file.name.lower() not in ("thumbs.db", "desktop.ini") and file.exists():
-                    facts = file.stat()
-                    total += int(fingerprint(str(file), facts.st_size, facts.st_mtime_ns), 16)
-        return f"{total % 2**64:x}"
+            # As text: a Path for each of a million files would take longer than the disk does.
+            for file in names_below(path) if path.is_dir() else [str(path)]:
+                if not file.lower().endswith(("/thumbs.db", "/desktop.ini")):
+                    with suppress(FileNotFoundError):
+                        facts = os.stat(file)  # noqa: PTH116
+                        digest.update(os.fsencode(f"{file} {facts.st_size} {facts.st_mtime_ns}\0"))
+        return digest.hexdigest()[:16]
 
     def needed(self, targets: Iterable[Path]) -> list[Path]:
         """The targets and all that they depend on, each after its own inputs."""

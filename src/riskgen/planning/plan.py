@@ -9,9 +9,7 @@ from riskgen.planning.experiments import Experiments
 from riskgen.planning.graph import Graph, slug
 from riskgen.planning.origins import local
 from riskgen.study import jobs
-from riskgen.study.config import Compute, Study
-
-RESULTS = Path("results")
+from riskgen.study.config import RESULTS, Compute, Study
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import psutil
+
 from riskgen.planning.plan import Plan
 from riskgen.runtime.gpus import visible_gpus
 from riskgen.study import jobs
 
-SMALL_MB, LIGHT_MB, NETWORK_MB, UNCLIP_MB = 3000, 4000, 8000, 20_000
+SMALL_MB, LIGHT_MB, NETWORK_MB, UNCLIP_MB = 1500, 3000, 8000, 20_000
+# An image's rows in a job's tables, and its features.
+MB_AN_IMAGE = 0.02
 MOST_THREADS, GPU_THREADS = 8, 4
-BASE_MINUTES, TRAINING_SECONDS, SCREENING_SECONDS = 30, 12 * 3600, 3600
+BASE_MINUTES, LIGHT_MINUTES, TRAINING_SECONDS, READING_SECONDS = 30, 10, 12 * 3600, 4 * 3600
 # Guesses for an older GPU: an image of a published method, and one call of a small DDPM.
 SECONDS_AN_IMAGE, SECONDS_A_CALL = 15, 0.015
+SECONDS_A_SCORE, SECONDS_A_ROW = 0.1, 0.02
+SMALL_SPEEDUP, UNKNOWN_IMAGES = 50, 10_000
 SLOW_METHODS = ("aca", "advdiff", "advdiffuser")
 ON_GPU = {
     *("load_classifier", "train_classifier", "fit_judge", "predict", "train_backbone"),
@@ -22,6 +28,13 @@ ON_GPU = {
     *("retrain", "inspect", "pilot", "audit_judge"),
 }
 TRAINING = {"train_classifier", "train_backbone", "retrain"}
+READS_DATASET = {"index_data", "predict", "embed_images", "real_features", "screen", "fit_judge"}
+
+
+def local_limits() -> dict[str, int]:
+    """Snakemake starts as many jobs as there are cores, unless it is told what else is scarce."""
+    cards = len(visible_gpus())
+    return {"mem_mb": psutil.virtual_memory().total // 10**6} | ({"gpu": cards} if cards else {})
 
 
 @dataclass
@@ -32,6 +45,8 @@ class Requests:
 
     @cached_property
     def has_gpu(self) -> bool:
+        if (reserve := self.plan.study.reserve_gpus) is not None:
+            return reserve
         device = self.plan.study.device
         return device == "cuda" or (
             device == "auto" and (self.on_cluster() or bool(visible_gpus()))
@@ -59,22 +74,49 @@ class Requests:
     def mem_mb(self, output: Path, attempt: int) -> int:
         rule, _, job = self.plan.graph.nodes[output]
         unclip = isinstance(job, jobs.Shard) and job.row.info.backbone == "unclip"
-        large = UNCLIP_MB if unclip or rule in ("embed_text", "pilot") else NETWORK_MB
-        return attempt * (
-            SMALL_MB if self.small else large if rule in ON_GPU | {"open_backbone"} else LIGHT_MB
-        )
+        base = NETWORK_MB if rule in ON_GPU | {"open_backbone"} else LIGHT_MB
+        if self.small:
+            base = SMALL_MB
+        elif unclip or rule in ("embed_text", "pilot"):
+            base = UNCLIP_MB
+        return attempt * (base + round(self._images(output) * MB_AN_IMAGE))
 
     def runtime(self, output: Path, attempt: int) -> int:
+        """In minutes."""
+        rule = self.plan.graph.nodes[output].rule
+        seconds = self._seconds(output) / (SMALL_SPEEDUP if self.small else 1)
+        base = BASE_MINUTES if rule in ON_GPU else LIGHT_MINUTES
+        return attempt * (base + math.ceil(seconds / 60))
+
+    def _seconds(self, output: Path) -> float:
         rule, _, job = self.plan.graph.nodes[output]
-        seconds = 0.0
+        images = self._images(output)
         if rule in TRAINING:
-            seconds = TRAINING_SECONDS
-        elif isinstance(job, jobs.Screen):
-            seconds = SCREENING_SECONDS
-        elif isinstance(job, jobs.Shard):
-            slower = 10 if job.row.method in SLOW_METHODS else 1
-            seconds = (job.planned or 1000) * slower * SECONDS_AN_IMAGE
-            if job.purifier:
-                calls = job.row.settings.purifications() * job.purifier.t
-                seconds += calls * (SECONDS_A_CALL + (job.planned or 0) * SECONDS_A_CALL / 20)
-        return attempt * (BASE_MINUTES + (0 if self.small else math.ceil(seconds / 60)))
+            return TRAINING_SECONDS
+        if rule in READS_DATASET:
+            return READING_SECONDS
+        if isinstance(job, jobs.Score):
+            return images * (
+                SECONDS_A_SCORE + (job.purifier.t if job.purifier else 0) * SECONDS_A_CALL
+            )
+        if not isinstance(job, jobs.Shard):
+            return images * SECONDS_A_ROW
+        seconds = images * SECONDS_AN_IMAGE * (10.0 if job.row.method in SLOW_METHODS else 1)
+        if job.purifier:
+            calls = job.row.settings.purifications() * job.purifier.t
+            seconds += calls * SECONDS_A_CALL * (1 + images / 20)
+        return seconds
+
+    def _images(self, output: Path) -> int:
+        """How many of the study's images the job makes or has in hand at once."""
+        nodes = self.plan.graph.nodes
+        job = nodes[output].job
+        if isinstance(job, jobs.Shard):
+            return job.planned or UNKNOWN_IMAGES
+        if isinstance(job, jobs.Score):
+            return sum(map(self._images, job.manifests)) or job.count
+        if isinstance(job, jobs.Measure):
+            return self._images(job.scores)
+        if isinstance(job, jobs.Export | jobs.Report | jobs.CollectSamples):
+            return max((self._images(each.scores) for each in job.results), default=0)
+        return 0

@@ -11,11 +11,16 @@ from riskgen.runtime.seeds import fingerprint
 
 
 @contextmanager
-def atomic(destination: Path) -> Iterator[Path]:
-    """Yield a path for a file or folder, which gets its real name only if the block succeeds."""
+def atomic(destination: Path, sole_writer: bool = False) -> Iterator[Path]:
+    """Yield a path for a file or folder, which gets its real name only if the block succeeds.
+
+    A sole writer always takes the same path, and so clears away what a killed one left.
+    """
     destination.parent.mkdir(parents=True, exist_ok=True)
-    draft = destination.with_name(f".{uuid.uuid4().hex[:8]}.{destination.name}")
+    mark = "draft" if sole_writer else uuid.uuid4().hex[:8]
+    draft = destination.with_name(f".{mark}.{destination.name}")
     try:
+        remove(draft)
         yield draft
         if draft.is_dir():
             remove(destination)

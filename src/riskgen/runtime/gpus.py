@@ -1,5 +1,6 @@
 """Which GPUs a run may use, found without importing torch, and one card for each job."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -10,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+log = logging.getLogger(__name__)
 
 
 def visible_gpus() -> list[str]:
@@ -40,6 +43,7 @@ def one_gpu() -> Iterator[None]:
                 continue
             with held:
                 os.environ["CUDA_VISIBLE_DEVICES"] = card
+                log.info("Took GPU %s", card)
                 yield
             return
         time.sleep(1)

@@ -2,16 +2,22 @@
 
 import json
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from riskgen.runtime.files import atomic, file_hash, write_text
 
 Record = dict[str, Any]
 
 
+class Stock(NamedTuple):
+    intact: dict[str, Record]
+    damaged_batches: list[list[str]]  # the ids of each batch that has lost an image since
+
+
 class ImageStore:
-    """PNG files, and a journal of the settings and the hash that each was made with."""
+    """PNG files, and a journal with a page per batch: each image's settings and hash."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -20,21 +26,30 @@ class ImageStore:
     def file(self, sample_id: str) -> Path:
         return self.folder / f"{sample_id}.png"
 
-    def finished(self, keys: dict[str, str]) -> dict[str, Record]:
-        """The records of those samples that were made under these keys and are still intact."""
-        found = {}
-        for page in sorted(self.journal.glob("[!.]*.json")):
-            for record in json.loads(page.read_bytes()):
+    def stock(self, keys: dict[str, str]) -> Stock:
+        """Of the samples that were made under these keys."""
+        intact, batches = {}, []
+        for page in self._pages():
+            wanted = [record for record in page if keys.get(record["sample_id"]) == record["key"]]
+            for record in wanted:
                 file = self.file(record["sample_id"])
-                wanted = keys.get(record["sample_id"]) == record["key"]
-                if wanted and file.exists() and file_hash(file) == record["sha256"]:
-                    found[record["sample_id"]] = record
-        return found
+                if file.exists() and file_hash(file) == record["sha256"]:
+                    intact[record["sample_id"]] = record
+            if len(wanted) == len(page):
+                batches.append([record["sample_id"] for record in page])
+        return Stock(intact, [batch for batch in batches if not intact.keys() >= set(batch)])
 
     def add(self, records: list[Record], pictures: list[bytes]) -> None:
         for record, picture in zip(records, pictures, strict=True):
             file = self.file(record["sample_id"])
-            with atomic(file) as draft:
+            with atomic(file, sole_writer=True) as draft:
                 draft.write_bytes(picture)
-            record["sha256"] = file_hash(file)
+            record |= {"sha256": file_hash(file), "bytes": len(picture)}
         write_text(self.journal / f"{uuid.uuid4().hex}.json", json.dumps(records))
+
+    def _pages(self) -> Iterator[list[Record]]:
+        for page in sorted(self.journal.glob("[!.]*.json")):
+            try:
+                yield json.loads(page.read_bytes())
+            except ValueError:  # cut short when a machine went down; its images are made again
+                continue

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
+
 from riskgen.runtime.files import atomic, remove
 from riskgen.runtime.seeds import fingerprint
 from riskgen.study.config import Compute
@@ -49,6 +51,8 @@ def _scratch_root(output: Path) -> Path:
 def run_job(job: Job, output: Path, compute: Compute) -> None:
     module, _, function = job.stage.partition(":")
     stage = getattr(importlib.import_module(f"riskgen.stages.{module}"), function)
-    with atomic(output) as draft:
-        stage(job, Context(output, draft, compute))
-    remove(_scratch_root(output))
+    # A job of a killed run may still be at work, on this machine or on another.
+    with FileLock(output.with_name(".locks") / output.name):
+        with atomic(output, sole_writer=True) as draft:
+            stage(job, Context(output, draft, compute))
+        remove(_scratch_root(output))

@@ -8,6 +8,8 @@ from riskgen.data.dataset import Dataset, Images
 from riskgen.models.cards import BackboneCard
 from riskgen.models.classifier import over_images
 from riskgen.models.clip import ImageEncoder, text_embeddings
+from riskgen.runtime.files import content_hash
+from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
@@ -23,7 +25,8 @@ def embed_text(job: jobs.EmbedText, context: Context) -> None:
     prompts = [category.prompt for category in data.card.classes]
     clip = (job.clip_model, job.clip_weights) if job.clip_model and job.clip_weights else None
     embeds = text_embeddings(_folder(job.backbone), clip, prompts, hardware)
-    np.save(context.draft, embeds.cpu().numpy())
+    tower = fingerprint(clip and (Path(clip[0]).name, content_hash(clip[1])))
+    np.savez(context.draft, embeds=embeds.cpu().numpy(), identity=tower)
 
 
 def _folder(backbone: Path) -> Path:

@@ -22,7 +22,6 @@ from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
 from riskgen.stages.features import features, has_features
 from riskgen.stages.shards import load_purifier
-from riskgen.stages.sources import MANIFEST
 from riskgen.study import jobs
 from riskgen.study.config import DEFENDED
 
@@ -108,7 +107,7 @@ def _save_gradcam(target: Classifier, rows: pd.DataFrame, hardware: Hardware, fo
 def _verified_manifest(job: jobs.Score) -> pd.DataFrame:
     parts = []
     for owner in job.manifests or [Path(str(job.sources))]:
-        table = pd.read_parquet(owner / MANIFEST if owner.is_dir() else owner)
+        table = pd.read_parquet(owner / jobs.MANIFEST if owner.is_dir() else owner)
         for file, expected in zip(map(Path, table["file"]), table["sha256"], strict=True):
             if not file.exists() or file_hash(file) != expected:
                 remove(owner)  # so that the workflow runs the job that made it

@@ -14,8 +14,10 @@ from torch import Tensor, nn
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
 from riskgen.methods.screening import Screened, draw_embeddings, sample_ids
+from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.models.checkpoints import save_weights
 from riskgen.runtime.noise import Noise
+from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 from riskgen.training import error_predictor
@@ -48,8 +50,19 @@ def screen(job: jobs.Screen, context: Context) -> None:
             outcome = np.full(len(ids), "skipped" if job.predictor else "off")
         parts.append((ids, drawn.embeds.numpy(), outcome, seconds))
     sample_id, chosen, screening, seconds = map(np.concatenate, zip(*parts, strict=True))
-    np.savez(
-        context.draft, sample_id=sample_id, embeds=chosen, screening=screening, seconds=seconds
+    arrays = {"sample_id": sample_id, "embeds": chosen, "screening": screening, "seconds": seconds}
+    np.savez(context.draft, allow_pickle=False, identity=screening_identity(job), **arrays)
+
+
+def screening_identity(job: jobs.Screen) -> str:
+    """Of what the embeddings come from. Their own last bits vary with device and batch size."""
+    rows = Dataset.load(job.data).validation(job.fraction)
+    return fingerprint(
+        job.version,
+        rows[["digest", "label"]].to_numpy().tolist(),
+        BackboneCard.read(job.backbone).sha256,
+        job.classifier and ClassifierCard.read(job.classifier).sha256,
+        job.model_dump(include={"predictor_kind", "max_draws", "seed"}),
     )
 
 

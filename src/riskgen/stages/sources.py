@@ -12,8 +12,6 @@ from riskgen.runtime.files import file_hash
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
-MANIFEST = "manifest.parquet"
-
 
 def pick_sources(job: jobs.PickSources, context: Context) -> None:
     data = Dataset.load(job.data)
@@ -21,19 +19,19 @@ def pick_sources(job: jobs.PickSources, context: Context) -> None:
     if rows.empty:
         raise UserError("The dataset has no test images to attack.")
     images = source_images(rows, data.card, ClassifierCard.read(job.classifier).conventions.view)
-    hashes = []
-    for position, digest in enumerate(rows["digest"]):
-        save_png(images[[position]][0], context.draft / f"{digest}.png")
-        hashes.append(file_hash(context.draft / f"{digest}.png"))
+    files = [context.draft / f"{digest}.png" for digest in rows["digest"]]
+    for position, file in enumerate(files):
+        save_png(images[[position]][0], file)
     manifest = {
         "sample_id": rows["digest"],
         "position": rows.index,
-        "file": [str(context.output / f"{digest}.png") for digest in rows["digest"]],
-        "sha256": hashes,
+        "file": [str(context.output / file.name) for file in files],
+        "sha256": [file_hash(file) for file in files],
+        "bytes": [file.stat().st_size for file in files],
         "source_id": rows["id"],
         "label": rows["label"],
     }
-    pd.DataFrame(manifest).to_parquet(context.draft / MANIFEST)
+    pd.DataFrame(manifest).to_parquet(context.draft / jobs.MANIFEST)
 
 
 def source_images(rows: pd.DataFrame, data: DatasetCard, view: View) -> Images:

@@ -14,6 +14,7 @@ from riskgen.study.methods import METHODS, Method, MethodSettings, own_method
 from riskgen.study.schema import Count, Names, Number, OneOrMore, Positive, Settings, Share, Size
 from riskgen.study.training import BackboneTraining, Training
 
+RESULTS = Path("results")
 MAX_SAMPLES = 5_000_000
 MAX_SWEEP = 1000
 # Added to a classifier's name when the purifier stands in front of it.
@@ -30,6 +31,7 @@ class Compute(Settings):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     batch_size: Count | None = None
     threads: Count | None = None
+    reserve_gpus: bool | None = None
 
 
 class ClassifierSpec(Settings):

@@ -13,6 +13,7 @@ from riskgen.study.config import ClassifierSpec, DatasetSpec, MethodRow
 from riskgen.study.exhibits import FigureSpec, TableSpec
 from riskgen.study.training import BackboneTraining, Training
 
+MANIFEST = "manifest.parquet"
 GRADCAM_IMAGES = 4
 
 
@@ -153,8 +154,11 @@ class FitErrorPredictor(Job):
 class Screen(Job):
     stage = "screen:screen"
     data: Path
+    backbone: Path
     embeddings: Path
-    predictor: Path | None
+    classifier: Path | None = None
+    predictor: Path | None = None
+    predictor_kind: str | None = None
     fraction: float
     max_draws: int
     per_category: int

@@ -1,0 +1,9 @@
+# Snakemake applies this to every run from the checkout, and `riskgen run` does everywhere.
+
+# After a hard kill the next run goes on by itself. riskgen holds a lock of its own, which ends
+# with its process.
+nolock: true
+rerun-incomplete: true
+
+# Not `code`, or reinstalling would repeat every download. Each job has a version in its params.
+rerun-triggers: [mtime, params, input]

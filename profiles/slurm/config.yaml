@@ -1,0 +1,37 @@
+# docs/cluster.md explains this profile.
+executor: slurm
+
+# Your cluster's names. Where one is left out, SLURM's default applies.
+default-resources:
+  # slurm_account: my-lab
+  # slurm_partition: cpu
+  # gpu_partition: gpu # for GPU jobs; by default the partition above
+  # gpu_type: a100
+  tmpdir: system_tmpdir
+
+jobs: 64 # in the queue at once
+cores: 8 # at most, for one job or group of jobs
+local-cores: 2 # downloads run on the submitting host
+
+# A retry is a new submission with more memory and time, and goes on where the last one stopped.
+retries: 3
+keep-going: true
+latency-wait: 60
+slurm-status-command: squeue
+slurm-init-seconds-before-status-checks: 20
+
+# Jobs of a few seconds share a submission.
+groups:
+  fit_error_predictor: screening
+  screen: screening
+  metrics: metrics
+  table: reporting
+  figure: reporting
+  collect_samples: reporting
+  collect_retraining: reporting
+  export_failures: reporting
+  provenance: reporting
+  report_html: reporting
+group-components:
+  metrics: 8
+  reporting: 1000

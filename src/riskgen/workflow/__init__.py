@@ -1,0 +1,1 @@
+"""Between Snakemake and the package. Imports no torch."""

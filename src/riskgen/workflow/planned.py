@@ -1,0 +1,117 @@
+"""What the Snakefile calls: the plan, and each rule's directives looked up in it."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NoReturn
+
+from riskgen.errors import UserError, suggest
+from riskgen.planning.plan import Plan, make_plan
+from riskgen.planning.resources import Requests, local_limits
+from riskgen.study.load import load_study, read_study_file
+from riskgen.workflow.damage import forget_damaged
+
+# Names the study as it was when the run began, for the jobs that read the Snakefile again.
+SNAPSHOT = "RISKGEN_STUDY_SNAPSHOT"
+
+
+def stop(message: object) -> NoReturn:
+    print(f"riskgen: {message}", file=sys.stderr, flush=True)
+    # Snakemake would wrap an exception, even SystemExit, in a traceback.
+    os._exit(1)
+
+
+def plan_or_exit(workflow: Any, config: dict[str, Any]) -> Plan:
+    """On a cluster this runs again for every job, and then checks nothing."""
+    try:
+        if not workflow.is_main_process:
+            if snapshot := os.environ.get(SNAPSHOT):
+                config.clear()
+                config.update(json.loads(Path(snapshot).read_bytes()))
+            return make_plan(load_study(config))
+        for file in workflow.overwrite_configfiles:
+            read_study_file(Path(file))
+        plan = make_plan(load_study(config))
+        # Snakemake has not read its targets yet. One table may need only some of the data.
+        asked = [Path(re.sub(r"\.(md|tex)$", ".csv", each)) for each in sys.argv]
+        plan.graph.check([each for each in asked if each in plan.graph.nodes] or plan.targets)
+        forget_damaged(plan.graph)
+        return plan
+    except UserError as error:
+        stop(error)
+
+
+def requests_of(workflow: Any, plan: Plan) -> Requests:
+    if workflow.is_main_process and workflow.nodes is None:
+        for name, most in local_limits().items():
+            if name not in workflow.global_resources:
+                workflow.register_resource(name, most)
+
+    def on_cluster() -> bool:
+        rehearsed = workflow.dryrun and workflow.nodes
+        return bool(workflow.non_local_exec or workflow.remote_exec or rehearsed)
+
+    return Requests(plan, on_cluster)
+
+
+class Directives:
+    """Of one rule. Snakemake calls the functions with each job's wildcards."""
+
+    def __init__(self, workflow: Any, requests: Requests, rule: str) -> None:
+        from snakemake.io import directory
+
+        self._graph, self._requests, self._rule = requests.plan.graph, requests, rule
+        self._stamp = cache(self._graph.stamp)
+        pattern = self._graph.pattern(rule)
+        self.output = directory(pattern[:-1]) if pattern.endswith("/") else pattern
+        name = "{name}" if "{name}" in pattern else rule
+        self.log = f"{self._graph.root}/logs/{rule}/{name}.log"
+        self.benchmark = f"{self._graph.root}/benchmarks/{rule}/{name}.tsv"
+        self.resources: dict[str, Callable[..., object]] = {
+            "mem_mb": lambda wildcards, attempt: requests.mem_mb(self._of(wildcards), attempt),
+            "runtime": lambda wildcards, attempt: requests.runtime(self._of(wildcards), attempt),
+            "gpu": lambda wildcards: requests.gpu(self._of(wildcards)),
+        }
+        # The SLURM plugin would ask for a GPU in every job that has a `gpu_model`, so the profile
+        # keeps what belongs to GPU jobs under other names.
+        defaults = workflow.resource_settings.default_resources or {}
+        for ours, theirs in [("gpu_type", "gpu_model"), ("gpu_partition", "slurm_partition")]:
+            if ours in defaults:
+                self.resources[theirs] = self._if_gpu(defaults[ours], defaults.get(theirs))
+
+    def input(self, wildcards: Any) -> list[str]:
+        return [str(path) for path in self._graph.inputs(self._of(wildcards))]
+
+    def job(self, wildcards: Any) -> str:
+        """All that changes the result, and nothing else: Snakemake reruns a job when this does."""
+        job = self._graph.nodes[output := self._of(wildcards)].job
+        return f"{type(job).__name__} {job.version} {self._stamp(output)} {job.model_dump_json()}"
+
+    def threads(self, wildcards: Any) -> int:
+        return self._requests.threads(self._of(wildcards))
+
+    def _of(self, wildcards: Any) -> Path:
+        output = self._graph.output(self._rule, wildcards.get("name", ""))
+        if output not in self._graph.nodes:
+            known = [str(path) for path in self._graph.of_rule(self._rule)]
+            stop(f"This study has no {output}. {suggest(str(output), known)}")
+        return output
+
+    def _if_gpu(self, with_gpu: Any, without: Any) -> Callable[..., object]:
+        def chosen(
+            wildcards: Any, input: Any, attempt: int, threads: int, async_run: Any
+        ) -> object:
+            resource = with_gpu if self._requests.gpu(self._of(wildcards)) else without
+            if resource is None:
+                return None
+            context = {"input": input, "attempt": attempt, "threads": threads}
+            found = resource.evaluate(
+                wildcards, **context, rulename=self._rule, async_run=async_run
+            )
+            return found.value
+
+        return chosen
