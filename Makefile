@@ -39,6 +39,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 
@@ -46,6 +47,7 @@ format: install
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt Snakefile workflow
+	$(BIN)/riskgen schema > workflow/schemas/config.schema.json
 
 paper-mini: install
 	$(BIN)/snakemake --cores $(CORES) --configfile config/paper/riskydiff.yaml --config miniature=true
@@ -55,6 +57,7 @@ benchmark: install
 	$(BIN)/python benchmarks/riskydiff_demo.py
 	$(BIN)/python benchmarks/riskydiff_full_size.py
 	$(BIN)/python benchmarks/stages.py
+	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/taigen_cifar10.py
 	$(BIN)/python benchmarks/taigen_transfer.py
 

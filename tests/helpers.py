@@ -72,8 +72,7 @@ def run_study(config, results=Path("results"), rules=None, skip=("report", "figu
     graph.check(wanted)
     compute = Compute(**study.model_dump(include=set(Compute.model_fields)))
     for output in graph.needed(wanted):
-        if graph.nodes[output].rule != "download" or not output.exists():
-            run_job(graph.nodes[output].job, output, compute)
+        run_job(graph.nodes[output].job, output, compute)
     return graph.root
 
 

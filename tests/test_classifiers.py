@@ -24,7 +24,6 @@ from riskgen.models.networks import build, resize_head
 from riskgen.planning.plan import make_plan
 from riskgen.runtime.tensors import to_tensor
 from riskgen.study.load import load_study
-from riskgen.workflow import job_params
 
 CLASSES = [
     "T-shirt",
@@ -134,7 +133,7 @@ def test_a_model_that_loads_itself_is_watched_and_never_half_random(own):
             "classifiers": {"c": "python:model.py:loaded"},
         }
         plan = make_plan(load_study(study))
-        return job_params(plan, plan.graph.output("train_classifier", "c"))
+        return plan.graph.stamp(plan.graph.output("train_classifier", "c"))
 
     def made():
         return samples(own(model="python:model.py:loaded"))["sha256"].tolist()

@@ -31,7 +31,9 @@ def server(tmp_path):
 def refusal(**job):
     with pytest.raises(UserError) as raised:
         run_job(Download(**job), Path("resources/thing"), Compute())
-    assert not list(Path("resources").iterdir()), "nothing may stay under any name"
+    assert {each.name for each in Path("resources").iterdir()} == {".locks"}, (
+        "nothing may stay under any name"
+    )
     return str(raised.value)
 
 

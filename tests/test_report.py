@@ -111,6 +111,7 @@ def test_twenty_thousand_images_make_a_small_page(root, page):
     page.goto((root / "many.html").as_uri())
     expect(page.locator("#matches")).to_contain_text("of 20072 images")
     expect(page.locator("#cards figure")).to_have_count(36)
+    page.get_by_label("Method").select_option("0")
     page.get_by_label("Verdict").select_option("correct")
     page.get_by_role("button", name="Show more").click()
     expect(page.locator("#cards figure")).to_have_count(72)

@@ -1,3 +1,4 @@
+import argparse
 from pathlib import Path
 
 import pandas as pd
@@ -64,7 +65,15 @@ def test_every_arm_adds_equally_many_images_that_the_judge_kept():
 def test_a_checkpoint_comes_back_in_its_own_form(fashion_run, start):
     weights = load_file(fashion_run / "classifiers/cnn/model.safetensors")
     wrapped = {f"module.{name}": tensor for name, tensor in weights.items()}
-    torch.save({"arch": "cnn", "state_dict": wrapped, "optimizer": {0: torch.ones(1)}}, "my.th")
+    torch.save(
+        {
+            "arch": "cnn",
+            "state_dict": wrapped,
+            "optimizer": {0: torch.ones(1)},
+            "args": argparse.Namespace(),
+        },
+        "my.th",
+    )
     before = Path("my.th").read_bytes()
     target = {"model": "builtin:small-cnn", "weights": "my.th"}
     root, runs = retrained(study(target, keep="all", start=start))
@@ -107,5 +116,24 @@ def test_an_exported_model_comes_back_exported_and_cannot_start_afresh():
 
 def test_a_gain_is_called_one_only_when_its_interval_says_so():
     intervals = [(0.1, 2), (-0.1, 2), (-2, -0.1)]
-    verdicts = [Gain("t", "a", "test", 0, [], 0, each).verdict for each in intervals]
+    verdicts = [Gain("t", "a", "test", 9, [], 0, each).verdict for each in intervals]
     assert verdicts == ["a gain", "within noise", "a loss"]
+
+
+def test_a_later_round_aims_at_the_model_that_the_earlier_ones_made():
+    methods = {"riskydiff": {"steps": 2, "scale": 4}, "unguided": {"steps": 2}}
+    target = {"model": "builtin:small-cnn", "train": {"steps": 40}}
+    config = study(target, methods=methods, keep="all", rounds=2, images=25, train={"steps": 30})
+    rows = samples(root := run_study(config, skip=()))
+    assert rows.groupby("method")["sha256"].nunique().tolist() == [60, 60]
+    runs = pd.read_csv(root / "retraining.csv").set_index("augmentation")
+    assert runs["added"].to_dict() == {"original": 0, "riskydiff": 25, "unguided": 25}
+
+    added = pd.read_csv((root / runs["weights"]["riskydiff"]).with_name("added.csv"))["file"]
+    chosen = rows[rows["file"].map(lambda file: str(root / file)).isin(added)]
+    counts = chosen["target"].value_counts().to_dict()
+    assert counts == {"c": 13, "c after round 1 of e: riskydiff": 12}
+    passed_over = rows[rows["method"] == "riskydiff"].drop(chosen.index)
+    for name, own in chosen.groupby("target"):
+        missed = passed_over[passed_over["target"] == name].query("prediction != label")
+        assert missed.empty or (own["prediction"] != own["label"]).all(), "failures go first"

@@ -12,14 +12,14 @@ from riskgen.data.images import View
 from riskgen.methods.guidance import risky_direction
 from riskgen.methods.interface import Batch, Models
 from riskgen.methods.riskydiff import default_scale, denoise, riskydiff
-from riskgen.methods.screening import draw_embeddings
+from riskgen.methods.screening import draw_embeddings, risk_of
 from riskgen.models.cards import Conventions
 from riskgen.models.classifier import Classifier
 from riskgen.models.networks import IMAGENET_MEAN, IMAGENET_STD
 from riskgen.models.unclip import Unclip
 from riskgen.runtime.noise import Noise
 from riskgen.study.methods import RiskyDiff, Unguided
-from riskgen.training.error_predictor import fit_error_predictor, risk_of
+from riskgen.training.error_predictor import fit_error_predictor
 
 BACKBONE = REFERENCE / "riskydiff/backbone"
 TRACE = load_file(REFERENCE / "riskydiff/trace.safetensors")

@@ -64,6 +64,7 @@ def test_a_study_survives_a_cancelled_shard_and_equals_a_local_run():
     riskgen("profile", "slurm")
     profile = Path("profiles/slurm/config.yaml")
     names = {"slurm_partition": "main", "gpu_partition": "cards", "gpu_type": "fake"}
+    names |= {"max_minutes": "45", "slurm-status-command": "squeue"}
     for key, name in names.items():
         profile.write_text(re.sub(f"# {key}: .*", f"{key}: {name}", profile.read_text()))
     quick = ["--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"]
@@ -88,8 +89,9 @@ def test_a_study_survives_a_cancelled_shard_and_equals_a_local_run():
     first, second = (job for job in jobs if job["Comment"].startswith("rule_attack"))
     assert (first["JobId"], first["JobState"]) == (cancelled, "CANCELLED")
     assert (first["MinMemoryNode"], second["MinMemoryNode"]) == ("1500M", "3000M")
-    assert first["TimeLimit"] < second["TimeLimit"]
-    assert not [job for job in jobs if re.match("rule_(table|metrics|report)", job["Comment"])]
+    assert (first["TimeLimit"], second["TimeLimit"]) == ("00:31:00", "00:45:00")
+    tiny = [job for job in jobs if re.search("table|figure|metrics|report|collect", job["Comment"])]
+    assert len(tiny) <= 4, "13 tiny jobs share four submissions"
 
     assert first_batch.items() <= image_times(root).items(), "the shard resumed"
     assert len(samples(root)) == 22 and (root / "report.html").exists()

@@ -6,7 +6,7 @@ from helpers import CPU, apply, error_rate, make_batch
 from riskgen.evaluation.quality import distortion
 from riskgen.methods.masks import channel_masks
 from riskgen.methods.purifier import Purifier
-from riskgen.methods.taigen import chain_step
+from riskgen.methods.taigen import taigen
 from riskgen.models.ddpm import to_signed
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import as_saved
@@ -42,23 +42,20 @@ def test_reconstruction_is_diffusers_ancestral_chain(models, clothes, monkeypatc
     assert (purified - ours).abs().max() < 1e-5
 
 
-def test_one_step_is_equation_6_under_the_masks(models, clothes):
+def test_one_step_is_equation_6_under_the_masks(models, clothes, monkeypatch):
     images, labels = clothes[0][:2], clothes[1][:2]
-    settings = Taigen(**SHORT, attention_channels="none")
+    settings = Taigen(**SHORT | {"t": 10}, attention_channels="none")
     decoy_map = torch.zeros(2, 1, 28, 28)
     decoy_map[:, :, :5] = 1
 
-    def step(t):
-        return chain_step(
-            t, to_signed(images), decoy_map, make_batch(images, labels), models, settings
-        )[0]
-
+    monkeypatch.setattr("riskgen.methods.taigen.decoy_gradcam", lambda *_: decoy_map)
+    chain, noise = {}, make_batch(images, labels).noise.stream("chain")
     with torch.no_grad():
-        ours = step(10)
-        plain = models.ddpm.reverse(
-            models.ddpm.estimate(to_signed(images), 10),
-            10,
-            make_batch(images, labels).noise.like(images),
+        taigen(make_batch(images, labels), models, settings, observe=chain.__setitem__)
+        start = models.ddpm.noised(to_signed(images), 10, noise.like(images))
+        ours, plain = (
+            chain[9],
+            models.ddpm.reverse(models.ddpm.estimate(start, 10), 10, noise.like(images)),
         )
     z, g = plain, 0
     for _ in range(3):

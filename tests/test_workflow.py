@@ -23,7 +23,10 @@ from helpers import (
     write_yaml,
 )
 from PIL import Image
+from safetensors.torch import load_file
 
+from riskgen.data.dataset import Dataset
+from riskgen.data.layouts.fashion import NAMES
 from riskgen.errors import UserError
 from riskgen.models.classifier import Classifier
 from riskgen.planning.plan import make_plan
@@ -166,3 +169,30 @@ def test_init_writes_a_study_that_check_accepts():
         and "Peak memory" in output
     )
     assert not Path("results").exists()
+
+
+def test_adding_training_to_a_ready_made_models_study_remakes_no_image(fashion_run):
+    weights = str(fashion_run / "classifiers/cnn/model.safetensors")
+    mine = {"model": "builtin:small-cnn", "weights": weights, "classes": NAMES}
+    generate = {"targets": "mine", "per_category": 2, "methods": {"riskydiff": {"scale": 3}}}
+    config = {
+        "study": "s",
+        "datasets": {"d": {"path": clothes_folder("d", 20), "judge": "none"}},
+        "classifiers": {"mine": mine},
+        "diffusion": {"unclip": "builtin:fashion-unclip"},
+        "experiments": {"g": generate},
+    }
+    before = image_times(run_study(config))
+    config["classifiers"]["new"] = {"model": "builtin:small-cnn", "train": {"steps": 30}}
+    config["datasets"]["d"]["judge"] = "builtin:judge-cnn"
+    generate |= {"transfer": ["new"], "retrain": {"seeds": 1, "train": {"epochs": 1}}}
+    mine["cam_layer"] = "1"
+    root = run_study(config, skip=())
+    assert image_times(root) == before
+
+    table = Dataset.load(root / "work/data/d").table
+    assert table["split"].value_counts().to_dict() == {"train": 36, "val": 12, "test": 12}
+    assert table["fitting"].sum() == 30 and "test" not in set(table["split"][table["fitting"]])
+    # Two steps of fine-tuning at 3e-4, not of training from scratch at 2e-3.
+    tuned = load_file(next(root.glob("retrained/*original*/model.safetensors")))
+    assert 0 < (tuned["4.weight"] - load_file(weights)["4.weight"]).abs().max() < 1e-3

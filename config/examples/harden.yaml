@@ -17,12 +17,12 @@ diffusion:
 experiments:
   generate:
     targets: [cnn]
-    per_category: 200 # candidates; each arm adds 1,000 of them, the classifier's failures first
+    per_category: 50 # candidates in each round; an arm adds 250 of the 500, failures first
     methods:
       # With no classifier-free guidance, samples vary more.
       riskydiff: {cfg: 1, scale: 3, finishing_steps: 0}
       unguided: {cfg: 1}
-    retrain: {seeds: 5, images: 1000, real: 1000}
+    retrain: {seeds: 5, rounds: 4, images: 1000, real: 1000}
 
 notes:
   - >-

@@ -7,6 +7,7 @@ default-resources:
   # slurm_partition: cpu
   # gpu_partition: gpu # for GPU jobs; by default the partition above
   # gpu_type: a100
+  # max_minutes: 1440 # the partition's time limit
   tmpdir: system_tmpdir
 
 jobs: 64 # in the queue at once
@@ -17,16 +18,16 @@ local-cores: 2 # downloads run on the submitting host
 retries: 3
 keep-going: true
 latency-wait: 60
-slurm-status-command: squeue
-slurm-init-seconds-before-status-checks: 20
+slurm-requeue: true # after a pre-emption
+# slurm-status-command: squeue # where sacct is installed but keeps no records
 
 # Jobs of a few seconds share a submission.
 groups:
   fit_error_predictor: screening
   screen: screening
   metrics: metrics
-  table: reporting
-  figure: reporting
+  table: tables
+  figure: tables
   collect_samples: reporting
   collect_retraining: reporting
   export_failures: reporting
@@ -34,4 +35,5 @@ groups:
   report_html: reporting
 group-components:
   metrics: 8
+  tables: 16
   reporting: 1000

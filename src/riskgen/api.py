@@ -16,14 +16,13 @@ from riskgen.errors import UserError
 from riskgen.methods.interface import Models
 from riskgen.methods.pilot import pilot_samples, run_pilot
 from riskgen.methods.running import Samples, propose
-from riskgen.methods.screening import Screened, draw_embeddings, sample_ids
+from riskgen.methods.screening import Drawer, sample_ids
 from riskgen.models.cards import BackboneCard, Conventions
 from riskgen.models.classifier import Classifier, predicted
 from riskgen.planning import origins
 from riskgen.planning.assets import fetched
 from riskgen.planning.graph import Graph
 from riskgen.runtime.devices import Hardware, in_batches
-from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
@@ -31,7 +30,7 @@ from riskgen.study.config import ClassifierSpec, Compute, DiffusionSpec, MethodR
 from riskgen.study.load import validated
 from riskgen.study.methods import RiskyDiff, Unguided
 from riskgen.study.pilot import Pilot
-from riskgen.training.error_predictor import fit_error_predictor, risk_of
+from riskgen.training.error_predictor import fit_error_predictor
 
 DOWNLOADS = Path("resources")
 
@@ -87,20 +86,18 @@ def generate(
     options, device = run.row.settings, run.hardware.device
     prompts = {label: run.prompt(label) for label in run.labels.unique().tolist()}
     embeds = torch.zeros(len(run.labels), 0)
-    risk, max_draws, pilot = None, 1, None
+    predictor, max_draws, pilot = None, 1, None
     if isinstance(options, Unguided):
+        if options.validation_fraction != 1:
+            raise UserError("`validation_fraction` is for studies. Here, give fewer images.")
         embeds = run.over(run.models.unclip.image_encoder, run.images)
+        if options.needs_text:
+            run.models.text_embeds = run.text_embeddings().to(device)
     if isinstance(options, RiskyDiff) and options.screening:
         wrong = run.clean_predictions != run.labels
         predictor = fit_error_predictor(embeds, wrong, options.predictor, seed)
-        risk, max_draws = predictor and risk_of(predictor), options.max_draws
-    if isinstance(options, RiskyDiff) and options.conformity:
-        run.models.text_embeds = run.text_embeddings().to(device)
-
-    def draw(label: int, ids: list[str]) -> Screened:
-        noise = Noise.of(seed, ids, embeds.device)
-        return draw_embeddings(embeds[run.labels == label], noise, risk, max_draws)
-
+        max_draws = options.max_draws
+    draw = Drawer(embeds, run.labels, seed, predictor, max_draws)
     if isinstance(options, RiskyDiff) and options.scale == "auto":
         checker = None if judge is None else run.wrapped(judge)
         trial = pilot_samples(run.row, run.models, prompts, draw)
@@ -136,7 +133,8 @@ class _Run:
         backbone = taken(["revision", "text_tower", "head_width"])
         if "diffusion" in settings:
             settings["diffusion"] = backbone["path"] = str(settings["diffusion"])
-        self.row = validated(MethodRow, settings | {"method": method}, "The call")
+        named = {"method": method, "generates": kind == "generate"}
+        self.row = validated(MethodRow, settings | named, "The call")
         if self.row.info.kind != kind:
             raise UserError(f"'{method}' is a method for riskgen.{self.row.info.kind}().")
         self.models = Models(classifier=self.wrapped(model))

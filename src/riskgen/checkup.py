@@ -20,6 +20,7 @@ from riskgen.stages.context import run_job
 from riskgen.study import jobs
 from riskgen.study.config import Compute, MethodRow, Study
 from riskgen.study.methods import AdvDiff, RiskyDiff, Taigen
+from riskgen.study.pilot import most_pilot_images
 from riskgen.workflow.status import duration
 
 SAMPLE_IMAGES = 400
@@ -27,7 +28,6 @@ TRAINING_STEPS = 4
 # A method's time grows in step with each of these, so a short run can be scaled up.
 REPEATS = ("steps", "iterations", "queries", "copies", "probes", "votes", "inversion_iterations")
 SHORT = 2
-PILOT_IMAGES = 24 * 8
 
 
 class Rehearsal:
@@ -127,7 +127,7 @@ def _method(rehearsal: Rehearsal, shards: list[tuple[Path, jobs.Shard]]) -> floa
     manifest = pd.read_parquet(rehearsal.run(output, job.model_copy(update=changes)))
     each = float(manifest["seconds"].mean()) * factor
     count = sum(shard.planned or 0 for _, shard in shards)
-    total = each * (count + (PILOT_IMAGES if job.pilot else 0))
+    total = each * (count + (most_pilot_images(job.row) if job.pilot else 0))
     target = f" on {ClassifierCard.read(job.classifier).name}" if job.classifier else ""
     print(
         f"Method {job.row.method}{target}: about {each:.2g} s an image, "

@@ -1,6 +1,7 @@
 """The `riskgen` command."""
 
 import argparse
+import json
 import os
 import shutil
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from riskgen.errors import UserError
 from riskgen.study.config import RESULTS
+from riskgen.study.json_schema import study_schema
 from riskgen.study.load import load_study, read_study_file
 from riskgen.workflow.status import Folder, status_of
 
@@ -39,6 +41,7 @@ def main() -> None:
     check.add_argument("study", type=Path)
     status = commands.add_parser("status", help="show the images done, the rate and the time left")
     status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
+    commands.add_parser("schema", help="print the JSON schema of study files, for your editor")
     profile = commands.add_parser("profile", help="copy a Snakemake profile to profiles/, to edit")
     profile.add_argument("name", choices=["local", "slurm"])
 
@@ -57,6 +60,8 @@ def main() -> None:
             write_study(arguments.data, classifier, arguments.output)
         elif arguments.command == "status":
             print("\n\n".join(status_of(Folder(each)) for each in _results(arguments.study)))
+        elif arguments.command == "schema":
+            print(json.dumps(study_schema(), indent=1))
         elif arguments.command == "profile":
             copy_profile(Path("profiles", arguments.name))
         else:

@@ -38,7 +38,9 @@ class DatasetCard(BaseModel):
 
 @dataclass(frozen=True)
 class Dataset:
-    """`table` has a row per image: id, digest, file, offset, length, label, domain, split."""
+    """`table` has a row per image: id, digest, file, offset, length, label, domain, split,
+    its place among the thumbnails, and `fitting`: whether it is one of `validation()`.
+    """
 
     table: pd.DataFrame
     card: DatasetCard
@@ -61,8 +63,7 @@ class Dataset:
 
     def validation(self, fraction: float = 1.0) -> pd.DataFrame:
         """The images for the Gaussians and the error predictor: a share of each class."""
-        # A folder too small to divide has only test images, and then nothing is retrained.
-        rows = self.rows("val" if "val" in self.card.counts else "test")
+        rows = self.table[self.table["fitting"]]
         by_class = rows.groupby("label")["label"]
         quota = np.maximum(2, np.ceil(by_class.transform("size") * fraction))
         return rows[by_class.cumcount() < quota].reset_index(drop=True)

@@ -24,14 +24,19 @@ def divide(
     # Ordered by pixels, so that file names and the order of a CSV's rows have no effect.
     table["luck"] = [derive_seed(seed, digest) for digest in table["digest"]]
     table = table.sort_values("luck", ignore_index=True)
+    table["fitting"] = False
     if seed is not None:
         _complete(table, {str(k): v for k, v in spec.holdout.items()}, needs, notes)
     if needs.training and needs.validation and not (table["split"] == "val").any():
         raise UserError(f"{spec.path}: no image is left for validation. Raise `holdout.val`.")
+    if not table["fitting"].any():
+        # A folder too small to divide has only test images, and then nothing is retrained.
+        table["fitting"] = table["split"] == ("val" if "val" in set(table["split"]) else "test")
     table["rank"] = _position_in_class(table)
     table = table.sort_values(["rank", "luck"], ignore_index=True)
     for split, most in spec.limit.items():
-        table.loc[table.index[table["split"] == split][most:], "split"] = f"spare {split}"
+        spare = table.index[table["split"] == split][most:]
+        table.loc[spare, ["split", "fitting"]] = f"spare {split}", False
     return table.drop(columns=["luck", "rank"])
 
 
@@ -76,6 +81,9 @@ def _complete(
         table.loc[seen, "split"] = "pool"
         enough = table[seen].groupby("label").size().median() >= MIN_PER_CLASS_TO_DIVIDE
         if needs.training:
+            if enough and needs.unseen_validation and not (needs.trained_target or holdout):
+                # The half that it would be with no training, so that adding some remakes no image.
+                table["fitting"] = seen & (_position_in_class(table) > 0.5)
             shares = {"test": 0.2, "val": 0.2} | dict(holdout)
             _move(table, "pool", shares, rest="train")
         elif needs.fitting and enough:

@@ -1,4 +1,4 @@
-"""Generated images that nearly copy a real one or each other, and how varied a set is."""
+"""Generated images that nearly copy a real one or each other."""
 
 import numpy as np
 
@@ -38,11 +38,3 @@ def _nearest(
             best[rows[nearer]] = squares.min(1)[nearer]
             which[rows[nearer]] = offset + squares.argmin(1)[nearer]
     return np.sqrt(best.clip(0) / queries.shape[1]), which
-
-
-def spread(features: np.ndarray, labels: np.ndarray) -> float | None:
-    """The RMS distance of features from their own category's mean. It needs two in a category."""
-    order = np.argsort(labels, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-    variances = [features[each].var(0, ddof=1).sum() for each in groups if len(each) > 1]
-    return float(np.sqrt(np.mean(variances))) if variances else None

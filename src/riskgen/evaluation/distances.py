@@ -1,4 +1,4 @@
-"""Distances between two sets of features."""
+"""Distances between two sets of features, and within one."""
 
 import numpy as np
 
@@ -61,3 +61,11 @@ def real_floor(
         return None
     shuffled = np.random.default_rng(seed).permutation(real)
     return frechet_distance(shuffled[:first], shuffled[first : first + second]), (first, second)
+
+
+def spread(features: np.ndarray, labels: np.ndarray) -> float | None:
+    """The RMS distance of features from their own category's mean. It needs two in a category."""
+    order = np.argsort(labels, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    variances = [features[each].var(0, ddof=1).sum() for each in groups if len(each) > 1]
+    return float(np.sqrt(np.mean(variances))) if variances else None

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from riskgen.data.verdicts import ACCEPT
-from riskgen.evaluation.copies import spread
-from riskgen.evaluation.distances import frechet_distance, kernel_distance, real_floor
+from riskgen.evaluation.distances import frechet_distance, kernel_distance, real_floor, spread
 from riskgen.evaluation.intervals import wilson
 from riskgen.evaluation.patterns import confusions, rank_correlation
 
@@ -37,14 +36,13 @@ def rate(classifier: str, measure: str, hits: "pd.Series[bool]") -> Figure:
 def with_verdicts(records: pd.DataFrame, verdicts: dict[str, str]) -> pd.DataFrame:
     """A person's verdict stands in for the judge's. With neither, `kept` and `verified` are NA.
 
-    `failure` is what the report looks into: verified failures, or where no label was checked at
-    all, errors.
+    `failure` is what the report looks into: errors whose label nobody has rejected.
     """
     verdict = records["sha256"].map(lambda image: verdicts.get(image, ""))
     kept = (records["judge"] == records["label"]).mask(verdict != "", verdict == ACCEPT)
     wrong = records["prediction"] != records["label"]
     verified = (wrong & kept).mask(kept.isna())
-    failure = verified.fillna(False).astype(bool) if kept.notna().any() else wrong
+    failure = wrong & kept.fillna(True).astype(bool)
     return records.assign(verdict=verdict, kept=kept, verified=verified, failure=failure)
 
 
@@ -59,8 +57,8 @@ def rates_and_means(records: pd.DataFrame, clean: pd.DataFrame | None) -> Iterat
         is_copy = rows["copy_of"] != ""
         yield rate(name, "copies", is_copy)
         if rows["kept"].notna().any():
-            yield rate(name, "verified", rows["failure"])
-            yield rate(name, "distinct", rows["failure"] & ~is_copy)
+            yield rate(name, "verified", verified := rows["verified"].fillna(False))
+            yield rate(name, "distinct", verified & ~is_copy)
             yield rate(name, "agreement", rows["kept"].dropna())
         yield Figure(name, "seconds", rows["seconds"].mean(), total=len(rows))
         if clean is not None:

@@ -12,13 +12,13 @@ from riskgen.methods.guidance import previews
 from riskgen.methods.interface import Models
 from riskgen.methods.riskydiff import default_scale
 from riskgen.methods.running import Samples, propose
-from riskgen.methods.screening import Screened
+from riskgen.methods.screening import Drawer
 from riskgen.models.classifier import Classifier
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.tensors import to_tensor
 from riskgen.study.config import MethodRow
 from riskgen.study.methods import SHORTCUTS, RiskyDiff
-from riskgen.study.pilot import Pilot, Trial
+from riskgen.study.pilot import IMAGES_IF_LARGE, IMAGES_IF_SMALL, Pilot, Trial
 
 SCALE_FACTORS = (0.6, 0.9, 1.3, 1.9)
 GENTLER_FACTORS = (0.3, 0.15, 0.075)
@@ -30,7 +30,7 @@ AGREEMENT_LOSS = 0.15
 UNJUDGED_ERROR = 0.7
 # A shortcut is dropped when going without it is better by this much, and beyond the pilot's noise.
 YIELD_LOSS, STANDARD_ERRORS = 0.1, 2.0
-SMALL_LATENT, IMAGES_IF_SMALL, IMAGES_IF_LARGE = 4 * 32 * 32, 64, 24
+SMALL_LATENT = 4 * 32 * 32
 
 
 class Outcome(NamedTuple):
@@ -42,7 +42,7 @@ def pilot_samples(
     row: MethodRow,
     models: Models,
     prompts: dict[int, str],
-    draw: Callable[[int, list[str]], Screened],
+    draw: Drawer,
 ) -> Samples:
     """Spread evenly over the categories, with ids, and so noise, that no reported sample has."""
     settings = row.settings

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from riskgen.runtime.noise import Noise
 
@@ -14,6 +14,26 @@ DRAWS_AT_ONCE = 64
 class Screened(NamedTuple):
     embeds: Tensor
     accepted: Tensor
+
+
+class Drawer(NamedTuple):
+    """Draws each sample's embedding from its category's Gaussian."""
+
+    embeds: Tensor  # of the validation images
+    labels: Tensor
+    seed: int
+    predictor: nn.Module | None
+    max_draws: int
+
+    def __call__(self, label: int, ids: list[str]) -> Screened:
+        noise = Noise.of(self.seed, ids, self.embeds.device)
+        risk = None if self.predictor is None else risk_of(self.predictor)
+        return draw_embeddings(self.embeds[self.labels == label], noise, risk, self.max_draws)
+
+
+def risk_of(predictor: nn.Module) -> Callable[[Tensor], Tensor]:
+    """The log-odds of an error, which is positive above the paper's threshold of 0.5."""
+    return lambda embeds: predictor(embeds).diff(dim=-1)[..., 0]
 
 
 def draw_embeddings(

@@ -17,11 +17,24 @@ def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(_conv(inputs, outputs, stride), nn.BatchNorm2d(outputs), nn.ReLU())
 
 
+class PoolTo(nn.Module):
+    """Adaptive average pooling, which MPS has only for sides that divide."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_mps and any(side % self.side for side in x.shape[2:]):
+            return F.adaptive_avg_pool2d(x.cpu(), self.side).to(x.device)
+        return F.adaptive_avg_pool2d(x, self.side)
+
+
 def small_cnn() -> nn.Module:
     return nn.Sequential(
         _block(3, 16, 2),
         _block(16, 32, 2),
-        nn.AdaptiveAvgPool2d(7),
+        PoolTo(7),
         nn.Flatten(),
         nn.Linear(32 * 49, 10),
     )
@@ -36,7 +49,7 @@ def judge_cnn() -> nn.Module:
         _block(32, 32),
         nn.AvgPool2d(2),
         _block(32, 64),
-        nn.AdaptiveAvgPool2d(7),
+        PoolTo(7),
         nn.Flatten(),
         nn.Dropout(0.2),
         nn.Linear(64 * 49, 96),

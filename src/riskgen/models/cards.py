@@ -49,11 +49,12 @@ class ClassifierCard(Card):
     trained_here: bool
     # False for a judge that had no images to be fitted on: it gives no verdicts.
     fitted: bool = True
+    has_last_layer: bool
     sha256: str
 
     @property
     def has_features(self) -> bool:
-        return self.fitted or self.network.origin is not None
+        return self.has_last_layer and (self.fitted or self.network.origin is not None)
 
 
 class BackboneCard(Card):

@@ -13,7 +13,7 @@ from riskgen.data.dataset import Images
 from riskgen.data.images import View
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard, Conventions
-from riskgen.models.networks import PROBE_LEAST_SIDE, Probe, build, head_name
+from riskgen.models.networks import PROBE_LEAST_SIDE, Exported, Probe, build, head_name
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import to_tensor
 
@@ -54,6 +54,8 @@ class Classifier(nn.Module):
     def on(self, hardware: Hardware) -> "Classifier":
         if isinstance(self.network, Probe):
             hardware.frozen(self.network.trunk)
+        if isinstance(self.network, Exported) and hardware.device.type != "cpu":
+            self.network.move(hardware.device)
         return self.to(hardware.device)
 
     @property

@@ -233,12 +233,22 @@ def _python(name: str, network: Network) -> tuple[nn.Module, Declared]:
     return module, Declared()
 
 
-class _Exported(nn.Module):
+class Exported(nn.Module):
     """Runs a program that was exported for one batch size on any."""
 
-    def __init__(self, program: nn.Module, batch_size: int | None) -> None:
+    def __init__(self, exported: torch.export.ExportedProgram, batch_size: int | None) -> None:
         super().__init__()
-        self.program, self.batch_size = program, batch_size
+        self.exported, self.batch_size = exported, batch_size
+        # Unflattened, the program has its layers again, which Grad-CAM needs.
+        self.program = torch.export.unflatten(exported)
+
+    def move(self, device: torch.device) -> None:
+        """`to` would miss the devices that are written into the graph."""
+        from torch.export.passes import move_to_device_pass
+
+        weights = self.program.state_dict()
+        self.program = torch.export.unflatten(move_to_device_pass(self.exported, device))
+        self.program.load_state_dict(weights)
 
     def forward(self, images: Tensor) -> Tensor:
         size = self.batch_size or len(images)
@@ -258,9 +268,7 @@ def _export(name: str, network: Network) -> tuple[nn.Module, Declared]:
     example = next(node for node in program.graph.nodes if node.name in inputs)
     batch, _, height, width = (n if isinstance(n, int) else None for n in example.meta["val"].shape)
     size = (height, width) if height and width else None
-    # Unflattened, the program has its layers again, which Grad-CAM needs.
-    module = _Exported(torch.export.unflatten(program), batch)
-    return module, Declared(size, size and min(size))
+    return Exported(program, batch), Declared(size, size and min(size))
 
 
 _FORMS: dict[str, Callable[[str, Network], tuple[nn.Module, Declared]]] = {

@@ -20,6 +20,7 @@ from riskgen.models.checkpoints import (
 from riskgen.models.networks import head_name, trainable
 
 WEIGHTS_FILE = "model.safetensors"
+PLAIN = str | int | float | None
 
 
 def save_as_loaded(module: Any, original: Network, folder: Path) -> str:
@@ -59,15 +60,21 @@ def _overwrite(stored: Mapping[str, torch.Tensor], module: nn.Module) -> None:
 
 
 def _without_training_state(content: Any) -> Any:
-    """An optimiser's state or an averaged copy would belong to the old weights."""
+    """An optimiser's state or an averaged copy would belong to the old weights.
+
+    Objects of other classes go too: they were never loaded.
+    """
     key = next((key for key in CONTAINERS if isinstance(content.get(key), Mapping)), None)
-    if key is None:
-        return content
-    kept = {name: value for name, value in content.items() if _is_plain(value)}
-    return kept | {key: _without_training_state(content[key])}
+    kept = {
+        name: value
+        for name, value in content.items()
+        if _holds_only(value, PLAIN if key and isinstance(value, Mapping) else PLAIN | torch.Tensor)
+    }
+    return kept | ({key: _without_training_state(content[key])} if key else {})
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
-    return value is None or isinstance(value, str | int | float)
+def _holds_only(value: Any, kinds: Any) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return isinstance(value, kinds)
+    items = value.values() if isinstance(value, Mapping) else value
+    return all(_holds_only(item, kinds) for item in items)

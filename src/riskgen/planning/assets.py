@@ -27,7 +27,7 @@ def fetched(graph: Graph, origin: origins.Origin) -> Path:
 
 
 def _origin_name(origin: origins.Origin) -> str:
-    return str(origin) if isinstance(origin, Path) else origin.name
+    return str((origin if isinstance(origin, Path) else Path(origin.name)).resolve())
 
 
 class Assets:
@@ -39,6 +39,7 @@ class Assets:
         self.classifiers: dict[str, Path] = {}
         self.backbones: dict[str, Path] = {}
         self.category_counts: dict[str, int | None] = {}
+        self._conforming: set[tuple[str, str]] = set()  # datasets and the encoders that guide them
 
     def dataset(self, name: str) -> Path:
         if name in self.datasets:
@@ -78,6 +79,7 @@ class Assets:
             fitting=bool(generating) or bool(judge and judge[1].may_train),
             validation=bool(generating) or patient,
             unseen_validation=any(not spec.may_train for spec in targets),
+            trained_target=any(spec.may_train for spec in targets),
         )
 
     def judge_spec(self, dataset: str) -> tuple[str, ClassifierSpec] | None:
@@ -118,9 +120,10 @@ class Assets:
             return
         rivals = {self.study.classifiers[name].weights_source: f"'{name}'" for name in targets}
         for name, backbone in self.study.diffusion.items():
-            if "unclip" in self._uses(name):
+            if (dataset, name) in self._conforming:
                 tower = origins.text_tower_origin(backbone)
-                encoders = [f"{backbone.path}/image_encoder", tower and _origin_name(tower[1])]
+                own = origins.local(f"{backbone.path}/image_encoder")
+                encoders = [_origin_name(each) for each in (own, tower and tower[1]) if each]
                 rivals |= dict.fromkeys(encoders, f"the image encoder of '{name}'")
         if source in rivals:
             raise UserError(
@@ -144,6 +147,9 @@ class Assets:
                 self.classifiers[name] = self.graph.add(rule, slug(name), job)
         return self.classifiers[name]
 
+    def add_retrained(self, name: str, job: jobs.Retrain) -> None:
+        self.classifiers[name] = self.graph.add("retrain", slug(name), job)
+
     def preparation(self, name: str, spec: ClassifierSpec) -> jobs.Prepare:
         origin = origins.model_origin(spec)
         own_file = spec.weights and not spec.named_weights
@@ -162,8 +168,9 @@ class Assets:
     def predictions(self, name: str) -> Path:
         classifier = self.classifier(name)
         prepared = self.graph.nodes[classifier].job
+        prepared = prepared.base if isinstance(prepared, jobs.Retrain) else prepared
         assert isinstance(prepared, jobs.Prepare)
-        spec = self.study.classifiers.get(name)
+        spec = self.study.classifiers.get(prepared.name)
         job = jobs.Predict(
             classifier=classifier,
             data=prepared.data,
@@ -211,6 +218,7 @@ class Assets:
         return self.graph.add("embed_images", slug(dataset, diffusion), job)
 
     def text_embeddings(self, dataset: str, diffusion: str) -> Path:
+        self._conforming.add((dataset, diffusion))
         tower = origins.text_tower_origin(self.study.diffusion[diffusion])
         job = jobs.EmbedText(
             backbone=self.backbone(diffusion),

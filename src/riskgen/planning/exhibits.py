@@ -35,7 +35,8 @@ INSPECTED = ("gradcam", "angles", "mixing-step")
 
 
 class Exhibits:
-    def __init__(self, experiments: Experiments) -> None:
+    def __init__(self, experiments: Experiments, runs: list[jobs.Run]) -> None:
+        self.runs = runs
         self.experiments, self.assets = experiments, experiments.assets
         self.study, self.graph = experiments.study, experiments.graph
         self.results = {(r.experiment, r.method, r.target): r for r in experiments.results}
@@ -139,7 +140,7 @@ class Exhibits:
         if experiment.transfer:
             others = [Heading(label=k, classifier=k, measure="error") for k in experiment.transfer]
             table("transfer", f"{name}: error on other classifiers, %", others)
-        if runs := [run for run in self.experiments.runs if run.experiment == name]:
+        if runs := [run for run in self.runs if run.experiment == name]:
             self._table(f"{name}-retraining", title=f"{name}: accuracy after retraining", runs=runs)
 
     def _resolved(self, pick: Pick, place: str) -> tuple[str, str, str]:
@@ -157,8 +158,8 @@ class Exhibits:
         result = self.results.get(key)
         recipe = result.row.settings.model_dump().get("recipe") if result else None
         if pick.measure.startswith("retrained"):
-            runs = self.experiments.runs
-            folders = [r.folder for r in runs if (r.experiment, r.augmentation, r.target) == key]
+            own = [r for r in self.runs if (r.experiment, r.augmentation, r.target) == key]
+            folders = [run.folder for run in own]
             return jobs.Cell(files=folders, measure=pick.measure, recipe=recipe)
         experiment = self.study.experiments[name]
         scorers = [target, *experiment.transfer]

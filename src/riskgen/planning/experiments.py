@@ -1,4 +1,4 @@
-"""Plans each experiment's images, their scores, and retraining on them."""
+"""Plans each experiment's images and their scores."""
 
 import math
 from collections import defaultdict
@@ -9,7 +9,7 @@ from riskgen.errors import UserError
 from riskgen.planning import origins
 from riskgen.planning.assets import Assets
 from riskgen.planning.graph import slug
-from riskgen.planning.retraining import plan_retraining
+from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
 from riskgen.study.config import MAX_SAMPLES, Experiment, MethodRow
 from riskgen.study.methods import RiskyDiff, Unguided
@@ -26,6 +26,10 @@ class Wanted:
     experiment: Experiment
     method: str
     target: str
+    round: int = 0  # of retraining
+
+    def seed(self, study_seed: int) -> int:
+        return derive_seed(study_seed, "round", self.round) if self.round else study_seed
 
     @property
     def row(self) -> MethodRow:
@@ -46,6 +50,8 @@ class Wanted:
         owner = self.target if settings.uses_target else self.dataset
         defence = self.experiment.defence if self.row.info.sees_purifier else None
         key: list[object] = [settings.identity, defence and defence.model_dump()]
+        if self.round:
+            key += [self.round, self.target]
         if self.row.file:
             key += [self.row.method, self.row.generates]
         return slug(self.row.method.rpartition(":")[2], owner, key=key)
@@ -69,12 +75,21 @@ class Experiments:
         self.pilots: dict[str, Path] = {}
         self.shards = {each.image_set: self._shards(each) for each in largest}
         self.results = [self._result(each) for each in self.wanted]
-        self.runs = plan_retraining(assets, self.results)
+        self.later_rounds: list[jobs.Result] = []
         targets = defaultdict(list)
         for each in self.wanted:
             targets[each.dataset].append(each.target)
         audits = {name: assets.audit(name, list(dict.fromkeys(v))) for name, v in targets.items()}
         self.audits = {dataset: audit for dataset, audit in audits.items() if audit}
+
+    def later_round(self, first: jobs.Result, target: str, number: int) -> jobs.Result:
+        """The same row again, with fresh noise, for a target that has been retrained."""
+        alone = {"targets": [target], "transfer": [], "features": None, "defence": None}
+        experiment = self.study.experiments[first.experiment].model_copy(update=alone)
+        wanted = Wanted(first.experiment, experiment, first.method, target, number)
+        self.shards[wanted.image_set] = self._shards(wanted)
+        self.later_rounds.append(self._result(wanted))
+        return self.later_rounds[-1]
 
     def _shards(self, wanted: Wanted) -> list[Path]:
         assets, experiment, row = self.assets, wanted.experiment, wanted.row
@@ -85,7 +100,7 @@ class Experiments:
             code=[row.file, *origins.companions(row.file)] if row.file else [],
             store=str(self.graph.root / "images" / wanted.image_set),
             data=data,
-            seed=self.study.seed,
+            seed=wanted.seed(self.study.seed),
             start=0,
             stop=None,
             per_category=experiment.per_category,
@@ -132,7 +147,7 @@ class Experiments:
         return shards
 
     def _screening(self, wanted: Wanted, settings: Unguided) -> jobs.Screen:
-        data, seed = self.assets.dataset(wanted.dataset), self.study.seed
+        data, seed = self.assets.dataset(wanted.dataset), wanted.seed(self.study.seed)
         job = jobs.Screen(
             data=data,
             embeddings=self.assets.embeddings(wanted.dataset, str(settings.diffusion)),

@@ -8,6 +8,7 @@ from riskgen.planning.exhibits import Exhibits
 from riskgen.planning.experiments import Experiments
 from riskgen.planning.graph import Graph, slug
 from riskgen.planning.origins import local
+from riskgen.planning.retraining import plan_retraining
 from riskgen.study import jobs
 from riskgen.study.config import RESULTS, Compute, Study
 
@@ -29,7 +30,9 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
             if spec.train:
                 assets.backbone(name)
     experiments = Experiments(assets)
-    exhibits = Exhibits(experiments)
+    runs = plan_retraining(experiments)
+    exhibits = Exhibits(experiments, runs)
+    everything = [*experiments.results, *experiments.later_rounds]
 
     manifests = list(graph.of_rule("generate", "attack"))
     resolved = study.model_dump(mode="json", exclude={"tables", "figures", *Compute.model_fields})
@@ -45,7 +48,7 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         backbones=assets.backbones,
         pilots={
             f"{each.experiment}: {each.method} on {each.target}": each.pilot
-            for each in experiments.results
+            for each in everything
             if each.pilot
         },
         manifests=manifests,
@@ -62,13 +65,14 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         study=study.study,
         miniature=study.miniature,
         results=experiments.results,
+        later_rounds=experiments.later_rounds,
         classifiers=assets.classifiers,
         audits={
             name: experiments.audits[str(each.dataset)]
             for name, each in active.items()
             if each.dataset in experiments.audits
         },
-        runs=experiments.runs,
+        runs=runs,
         verdicts=assets.verdicts,
         features={name: str(each.features) for name, each in active.items()},
         tables=exhibits.tables,
@@ -76,9 +80,9 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         scale_figure=exhibits.scale_figure,
         provenance=graph.add("provenance", "", provenance),
     )
-    samples = jobs.CollectSamples(results=experiments.results, classifiers=assets.classifiers)
+    samples = jobs.CollectSamples(results=everything, classifiers=assets.classifiers)
     graph.add("report", "", report)
     graph.add("collect_samples", "", samples)
-    graph.add("collect_retraining", "", jobs.CollectRetraining(runs=experiments.runs))
+    graph.add("collect_retraining", "", jobs.CollectRetraining(runs=runs))
     # Every job is a target, so that Snakemake replaces any file that goes missing.
     return Plan(study, graph, list(graph.nodes))

@@ -11,6 +11,7 @@ import psutil
 from riskgen.planning.plan import Plan
 from riskgen.runtime.gpus import visible_gpus
 from riskgen.study import jobs
+from riskgen.study.pilot import most_pilot_images
 
 SMALL_MB, LIGHT_MB, NETWORK_MB, UNCLIP_MB = 1500, 3000, 8000, 20_000
 # An image's rows in a job's tables, and its features.
@@ -93,6 +94,8 @@ class Requests:
         images = self._images(output)
         if rule in TRAINING:
             return TRAINING_SECONDS
+        if isinstance(job, jobs.RunPilot):
+            return most_pilot_images(job.shard.row) * SECONDS_AN_IMAGE
         if rule in READS_DATASET:
             return READING_SECONDS
         if isinstance(job, jobs.Score):

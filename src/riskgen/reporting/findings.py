@@ -27,7 +27,8 @@ CONTROLS = {method.control for method in METHODS.values()}
 
 def findings_of(job: jobs.Report) -> list["Finding"]:
     load = cache(Dataset.load)
-    findings = [Finding(each, job.classifiers[each.target], load) for each in job.results]
+    results = [*job.results, *job.later_rounds]
+    findings = [Finding(each, job.classifiers[each.target], load) for each in results]
     for finding in findings:
         controls = [other for other in findings if other.controls(finding)]
         controls.sort(key=lambda other: other.recipe != finding.recipe)
@@ -80,7 +81,8 @@ class Finding:
     @property
     def failures(self) -> str:
         """What the failures that the report looks into are called."""
-        return "errors" if self.figure("verified").value is None else "verified failures"
+        checked = self.figure("agreement").total == self.figure("error").total
+        return "verified failures" if checked else "errors"
 
     @property
     def real_error(self) -> Figure:
@@ -98,6 +100,8 @@ class Finding:
             cautions.append(f"The gradient was zero at least once for {stalled} of {total} images.")
         if self.pilot and len(self.pilot.chosen) > 1:
             cautions.append("The pilot dropped a shortcut that the control still takes.")
+        if self.pilot and self.pilot.trials[0].agreement is None and rows["judge"].notna().any():
+            cautions.append("The scale was chosen before there was a judge.")
         if reviewed := int((rows["verdict"] != "").sum()):
             cautions.append(f"Your verdicts decide {reviewed} of {total} labels.")
         if reviewed and (unchecked := int(rows["kept"].isna().sum())):

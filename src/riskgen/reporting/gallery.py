@@ -5,17 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from riskgen.data.verdicts import read_verdicts
 from riskgen.reporting.findings import Finding
 from riskgen.reporting.pictures import embedded_file
-from riskgen.study import jobs
 
 MOST_LISTED = 50_000
 # These travel with the page. The others are shown from their files beside it.
 MOST_EMBEDDED = 2000
 
 
-def gallery_of(findings: list[Finding], job: jobs.Report, root: Path) -> dict[str, Any]:
+def gallery_of(findings: list[Finding], verdicts: dict[str, str], root: Path) -> dict[str, Any]:
     total, sets = sum(len(each.records()) for each in findings), []
     embedded = MOST_EMBEDDED // max(1, len(findings))
     for finding in findings:
@@ -35,8 +33,7 @@ def gallery_of(findings: list[Finding], job: jobs.Report, root: Path) -> dict[st
             }
             | rows[["sample_id", "sha256", "label", "prediction", "copy_of"]].to_dict("list")
         )
-    verdicts = read_verdicts(job.verdicts)
-    return {"study": job.study, "sets": sets, "total": total, "verdicts": verdicts}
+    return {"sets": sets, "total": total, "verdicts": verdicts}
 
 
 def _answer(judge: Any, no_class: int) -> int | None:

@@ -45,6 +45,7 @@ def classifiers_table(classifiers: dict[str, tuple[Path, Path]]) -> Table:
     rows, entries = [], []
     for name, (folder, predictions) in classifiers.items():
         card, records = ClassifierCard.read(folder), pd.read_parquet(predictions)
+        records = records[records["split"] != "train"]
         correct = (records["prediction"] == records["label"]).groupby(records["split"])
         found = {str(split): entry_of(rate(name, "accuracy", hits)) for split, hits in correct}
         described = [Entry(text=text) for text in _described(card)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from riskgen.data.verdicts import read_verdicts
 from riskgen.reporting.findings import findings_of
 from riskgen.reporting.gallery import gallery_of
 from riskgen.reporting.pictures import data_url
@@ -30,9 +31,15 @@ def render_report(job: jobs.Report, root: Path) -> str:
     pages.globals |= {"header_rows": header_rows, "padded": padded}
     findings, provenance = findings_of(job), json.loads(job.provenance.read_bytes())
     guided = {each.result.experiment for each in findings if not each.is_control}
-    main = [each for each in findings if not (each.is_control and each.result.experiment in guided)]
+    first = findings[: len(job.results)]
+    main = [each for each in first if not (each.is_control and each.result.experiment in guided)]
     audits = {name: read_measures(file) for name, file in job.audits.items()}
     retrained = dict.fromkeys(run.experiment for run in job.runs)
+
+    verdicts = read_verdicts(job.verdicts)
+    unmatched = set(verdicts).difference(
+        *(each.records()["sha256"] for each in findings if verdicts)
+    )
 
     def picture(file: Path) -> str:
         return data_url(file.read_bytes(), "png")
@@ -46,7 +53,8 @@ def render_report(job: jobs.Report, root: Path) -> str:
         features=job.features,
         judges={name: find_figure(each, "", "real") for name, each in audits.items()},
         gains={k: list(gains([r for r in job.runs if r.experiment == k])) for k in retrained},
-        gallery=gallery_of(findings, job, root),
+        gallery=gallery_of(findings, verdicts, root) | {"study": job.study},
+        unmatched_verdicts=len(unmatched),
         tables=[read_table(table) for table in job.tables],
         figures={title: picture(file) for title, file in job.figures.items()},
         scale_figure=job.scale_figure and picture(job.scale_figure),

@@ -9,6 +9,7 @@ from riskgen.evaluation.intervals import mean_interval
 from riskgen.reporting.records import retraining_records
 from riskgen.reporting.table import Entry, Table, over_seeds
 from riskgen.study import jobs
+from riskgen.study.config import OTHER_ARMS
 
 
 class Gain(NamedTuple):
@@ -24,6 +25,8 @@ class Gain(NamedTuple):
 
     @property
     def verdict(self) -> str:
+        if not self.added and self.arm not in OTHER_ARMS:
+            return "no image was kept"
         if self.interval is None:
             return "one seed, so no interval"
         low, high = self.interval

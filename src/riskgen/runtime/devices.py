@@ -21,6 +21,11 @@ CPU_BFLOAT16_WEIGHTS = 10_000_000
 CPU_BATCH_PIXELS = 2**18
 GPU_BYTES_PER_PIXEL = 2**14
 MAX_BATCH = {"cpu": 32, "mps": 64, "cuda": 512}
+# A batch that is too large, in the plain RuntimeErrors of the CPU, MPS, cuBLAS, cuDNN and kernels.
+TOO_LARGE = (
+    *("out of memory", "can't allocate memory"),
+    *("ALLOC_FAILED", "unable to find an engine", "INT_MAX"),
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Hardware:
                 f"This job was to run on {name}, but torch finds no such device on "
                 f"{platform.node()}. Set `device: cpu` to compute on the CPU."
             )
+        if name == "cuda":
+            # Convolutions default to TF32, whose error can flip an image near the boundary.
+            torch.backends.cudnn.allow_tf32 = False
         hardware = cls(torch.device(name), settings)
         log.info("Computing on %s", hardware.name)
         return hardware
@@ -78,7 +86,9 @@ class Hardware:
             return self.settings.batch_size
         budget = CPU_BATCH_PIXELS
         if self.device.type == "cuda":
-            budget = torch.cuda.mem_get_info()[0] // GPU_BYTES_PER_PIXEL
+            # The driver counts as used what torch only keeps for its next tensors.
+            cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            budget = (torch.cuda.mem_get_info()[0] + cached) // GPU_BYTES_PER_PIXEL
         return max(1, min(MAX_BATCH[self.device.type], budget // (size[0] * size[1])))
 
 
@@ -106,6 +116,5 @@ def in_batches(
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    # The CPU's and MPS's allocators raise a plain RuntimeError.
-    worded = "out of memory" in str(error) or "can't allocate memory" in str(error)
+    worded = any(words in str(error) for words in TOO_LARGE)
     return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)

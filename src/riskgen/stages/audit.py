@@ -61,7 +61,9 @@ def _figures(job: jobs.AuditJudge, answers: pd.DataFrame, hardware: Hardware) ->
         theirs = answers["id"].map(pd.read_parquet(predictions).set_index("id")["prediction"])
         wrong = theirs != answers["label"]
         yield rate(name, "natural_errors", (answers["prediction"] == answers["label"])[wrong])
-        yield rate(name, "mistaken_label", (answers["prediction"] == theirs)[wrong])
+        # Beyond the dataset's classes, two models' outputs have nothing in common.
+        agrees = (answers["prediction"] == theirs) & (theirs < len(data.card.classes))
+        yield rate(name, "mistaken_label", agrees[wrong])
         yield _attacked(name, Classifier.load(folder, hardware), keeps, count)
 
 

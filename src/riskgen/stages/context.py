@@ -53,6 +53,8 @@ def run_job(job: Job, output: Path, compute: Compute) -> None:
     stage = getattr(importlib.import_module(f"riskgen.stages.{module}"), function)
     # A job of a killed run may still be at work, on this machine or on another.
     with FileLock(output.with_name(".locks") / output.name):
+        if job.shared and output.exists():
+            return
         with atomic(output, sole_writer=True) as draft:
             stage(job, Context(output, draft, compute))
         remove(_scratch_root(output))

@@ -12,7 +12,7 @@ from riskgen.models.cards import ClassifierCard, Conventions, Network
 from riskgen.models.checkpoints import state_hash
 from riskgen.models.class_order import match_classes
 from riskgen.models.classifier import Classifier
-from riskgen.models.networks import PROBE_LEAST_SIDE, Declared, build, resize_head
+from riskgen.models.networks import PROBE_LEAST_SIDE, Declared, build, head_name, resize_head
 from riskgen.runtime.files import content_hash
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.tensors import to_tensor
@@ -64,8 +64,12 @@ def open_classifier(
         conventions=conventions,
         class_names=names,
         trained_here=False,
+        has_last_layer=head_name(module) is not None,
         sha256=fingerprint(
-            spec.form, spec.name.rpartition(":")[2], hashes, conventions.model_dump()
+            spec.form,
+            spec.name.rpartition(":")[2],
+            hashes,
+            conventions.model_dump(exclude={"cam_layer"}),
         ),
     )
     return Classifier(module, conventions).on(hardware), card

@@ -29,7 +29,7 @@ def pilot(job: jobs.RunPilot, context: Context) -> None:
         models = load_models(shard, hardware)
         fitted = job.judge and ClassifierCard.read(job.judge).fitted
         judge = Classifier.load(job.judge, hardware) if job.judge and fitted else None
-        samples = pilot_samples(shard.row, models, prompts, embedding_drawer(screen)[0])
+        samples = pilot_samples(shard.row, models, prompts, embedding_drawer(screen))
         outcome = run_pilot(shard.row, models, judge, samples, shard.seed, hardware)
         write_text(kept, outcome.model_dump_json(indent=1))
     shutil.copyfile(kept, context.draft)

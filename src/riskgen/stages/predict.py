@@ -22,11 +22,8 @@ JUDGE_IMAGES = 2000
 
 def predict(job: jobs.Predict, context: Context) -> None:
     data, card = Dataset.load(job.data), ClassifierCard.read(job.classifier)
-    rows = (
-        data.rows("test", limit=JUDGE_IMAGES)
-        if job.is_judge
-        else data.rows("val", "test", "unseen")
-    )
+    held_out = data.table["split"].isin(["val", "test", "unseen"]) | data.table["fitting"]
+    rows = data.rows("test", limit=JUDGE_IMAGES) if job.is_judge else data.table[held_out]
     if not card.fitted:
         pd.DataFrame(columns=["id", "label", "split", "prediction"]).to_parquet(context.draft)
         return

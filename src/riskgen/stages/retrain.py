@@ -8,9 +8,11 @@ import torch
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard
+from riskgen.models.checkpoints import save_weights
 from riskgen.models.classifier import Classifier
-from riskgen.models.networks import build_untrained
-from riskgen.models.saving import save_as_loaded
+from riskgen.models.networks import build_untrained, trainable
+from riskgen.models.saving import WEIGHTS_FILE, save_as_loaded
+from riskgen.runtime.files import file_hash
 from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.classifiers import own_recipe, train_or_reuse, training_rows
 from riskgen.stages.context import Context
@@ -23,15 +25,27 @@ from riskgen.study.training import Training
 def retrain(job: jobs.Retrain, context: Context) -> None:
     data, original = Dataset.load(job.base.data), ClassifierCard.read(job.classifier)
     classifier, start, recipe = _starting_point(job, original, data, context)
-    recipe = job.recipe or recipe
+    if "recipe" in job.recipe:
+        recipe = Training(**job.recipe)
+    else:
+        # A recipe's own `steps` would win over the given `epochs`.
+        unset = {"steps": None} if "epochs" in job.recipe else {}
+        recipe = recipe.model_copy(update=unset | job.recipe)
     recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
-    added = _generated(job.added, job.base.name) if job.added else _real(data, job.real)
+    added = pd.concat(map(_generated, job.added)) if job.added else _real(data, job.real)
     rows = training_rows(job.base, data, recipe)
     train_or_reuse(classifier, start, data, rows, recipe, job.seed, context, added=added)
+    context.draft.mkdir()
+    if job.becomes:
+        save_weights(trainable(classifier.network), weights := context.draft / WEIGHTS_FILE)
+        original.name, original.network.weights = job.becomes, context.output / WEIGHTS_FILE
+        original.sha256 = fingerprint(original.sha256, file_hash(weights))
+        original.trained_here = True
+        original.write(context.draft)
+        return
 
     records = classify(classifier, data.rows("test", "unseen"), context.hardware)
     correct = (records["prediction"] == records["label"]).groupby(records["split"])
-    context.draft.mkdir()
     saved = save_as_loaded(classifier.network.cpu(), original.network, context.draft)
     results = correct.agg(accuracy="mean", images="size").assign(added=len(added), weights=saved)
     results.to_csv(context.draft / "accuracy.csv")
@@ -56,16 +70,11 @@ def _starting_point(
     return classifier.on(context.hardware), fingerprint(start, original.sha256), Training()
 
 
-def _generated(additions: jobs.Additions, target: str) -> pd.DataFrame:
-    """As many as the arm with the fewest has, so that all arms add equally many."""
-    offered = {arm: _candidates(arm, target, additions.keep) for arm in additions.all_arms}
-    count = min(map(len, offered.values()))
-    if not count:
-        raise UserError(
-            f"One method has no image for '{target}' whose label was kept, so no arm could add "
-            "any. Leave it out under `retrain.methods`."
-        )
-    return offered[additions.own][: min(count, additions.most or count)]
+def _generated(additions: jobs.Additions) -> pd.DataFrame:
+    """As many as the arm with the fewest has, so that all arms that have any add equally many."""
+    offered = [_candidates(*offer, additions.keep) for offer in additions.offers]
+    count = min((len(rows) for rows in offered if len(rows)), default=0)
+    return offered[additions.arm][:count][: additions.most]
 
 
 def _candidates(measures: Path, target: str, keep: str) -> pd.DataFrame:

@@ -53,7 +53,9 @@ def _judged(
     if not job.judge or not ClassifierCard.read(job.judge).fitted:
         return None, None
     judge, images = Classifier.load(job.judge, hardware), Images(table)
-    with_features = job.extractor and job.extractor.folder == job.judge
+    with_features = (
+        job.extractor and job.extractor.folder == job.judge and has_features(job.extractor)
+    )
 
     def work(rows: Sequence[int]) -> dict[str, Tensor]:
         batch = to_tensor(images[rows], hardware.device)

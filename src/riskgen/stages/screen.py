@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +12,9 @@ from torch import Tensor, nn
 
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
-from riskgen.methods.screening import Screened, draw_embeddings, sample_ids
+from riskgen.methods.screening import Drawer, sample_ids
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.models.checkpoints import save_weights
-from riskgen.runtime.noise import Noise
 from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.context import Context
 from riskgen.study import jobs
@@ -39,14 +37,14 @@ def fit_predictor(job: jobs.FitErrorPredictor, context: Context) -> None:
 
 @torch.no_grad()
 def screen(job: jobs.Screen, context: Context) -> None:
-    draw, screens = embedding_drawer(job)
+    draw = embedding_drawer(job)
     parts = []
     for label in Dataset.read_card(job.data).labels:
         ids, started = sample_ids(label, job.per_category), time.perf_counter()
         drawn = draw(label, ids)
         seconds = np.full(len(ids), (time.perf_counter() - started) / len(ids))
         outcome = np.where(drawn.accepted, "accepted", "best draw")
-        if not screens:
+        if draw.predictor is None:
             outcome = np.full(len(ids), "skipped" if job.predictor else "off")
         parts.append((ids, drawn.embeds.numpy(), outcome, seconds))
     sample_id, chosen, screening, seconds = map(np.concatenate, zip(*parts, strict=True))
@@ -66,25 +64,20 @@ def screening_identity(job: jobs.Screen) -> str:
     )
 
 
-def embedding_drawer(job: jobs.Screen) -> tuple[Callable[[int, list[str]], Screened], bool]:
-    """A function from a label and sample ids to their embeddings, and whether it screens them."""
+def embedding_drawer(job: jobs.Screen) -> Drawer:
     rows, embeds = _validation(job.data, job.embeddings, job.fraction)
-    card, labels, risk = Dataset.read_card(job.data), torch.tensor(rows["label"].to_numpy()), None
+    card, labels, predictor = (
+        Dataset.read_card(job.data),
+        torch.tensor(rows["label"].to_numpy()),
+        None,
+    )
     if absent := set(card.labels) - set(rows["label"]):
         key = card.classes[min(absent)].key
         raise UserError(f"Class '{key}' has too few images for one to be left for validation.")
     if job.predictor and (weights := load_file(job.predictor)):
-        predictor = error_predictor.network(
-            "linear" if len(weights) == 2 else "mlp", embeds.shape[1]
-        )
+        predictor = error_predictor.network(str(job.predictor_kind), embeds.shape[1])
         predictor.load_state_dict(weights)
-        risk = error_predictor.risk_of(predictor)
-
-    def draw(label: int, ids: list[str]) -> Screened:
-        noise = Noise.of(job.seed, ids, embeds.device)
-        return draw_embeddings(embeds[labels == label], noise, risk, job.max_draws)
-
-    return draw, risk is not None
+    return Drawer(embeds, labels, job.seed, predictor, job.max_draws)
 
 
 def _validation(data: Path, embeddings: Path, fraction: float) -> tuple[pd.DataFrame, Tensor]:

@@ -139,13 +139,15 @@ def _generated_rows(job: jobs.Shard, labels: list[int]) -> tuple[pd.DataFrame, n
 
 def shard_fingerprint(job: jobs.Shard) -> str:
     """Of all that the shard's samples share and that changes them, by content and not by date."""
+    target = ClassifierCard.read(job.classifier) if job.classifier else None
     return fingerprint(
         job.version,
         job.seed,
         job.row.method,
         job.row.settings.identity,
         *map(file_hash, job.code),
-        job.classifier and ClassifierCard.read(job.classifier).sha256,
+        target and target.sha256,
+        target.conventions.cam_layer if target and job.row.settings.uses_gradcam else None,
         job.backbone and BackboneCard.read(job.backbone).sha256,
         job.text_embeds and str(np.load(job.text_embeds)["identity"]),
         job.purifier and (BackboneCard.read(job.purifier.backbone).sha256, job.purifier.t),

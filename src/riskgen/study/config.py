@@ -11,12 +11,23 @@ from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_v
 from riskgen.errors import suggest
 from riskgen.study.exhibits import FigureSpec, TableSpec
 from riskgen.study.methods import METHODS, Method, MethodSettings, own_method
-from riskgen.study.schema import Count, Names, Number, OneOrMore, Positive, Settings, Share, Size
+from riskgen.study.schema import (
+    Channels,
+    Count,
+    Names,
+    Number,
+    Positive,
+    Settings,
+    Share,
+    Size,
+    written_as,
+)
 from riskgen.study.training import BackboneTraining, Training
 
 RESULTS = Path("results")
 MAX_SAMPLES = 5_000_000
 MAX_SWEEP = 1000
+MAX_ROUNDS = 20
 # Added to a classifier's name when the purifier stands in front of it.
 DEFENDED = "+diffpure"
 OTHER_ARMS = ("original", "mixup", "real")
@@ -42,8 +53,8 @@ class ClassifierSpec(Settings):
     size: Size | None = None
     resize: Count | Literal["squash"] | None = None
     interpolation: Literal["bilinear", "bicubic"] | None = None
-    mean: Annotated[list[Number], OneOrMore] | None = None
-    std: Annotated[list[Positive], OneOrMore] | None = None
+    mean: Channels[Number] | None = None
+    std: Channels[Positive] | None = None
     classes: list[str] | str | None = None
     cam_layer: str | None = None
     train: Training | None = None
@@ -104,7 +115,8 @@ class ClassifierSpec(Settings):
         """Equal for two models that start from the same trained weights."""
         if self.named_weights:
             return f"{self.name} {self.weights}"
-        return self.weights or (self.name if self.has_weights or self.form == "probe" else None)
+        source = self.weights or (self.name if self.has_weights or self.form == "probe" else None)
+        return source and str(Path(source).expanduser().resolve())
 
     @property
     def default_recipe(self) -> str:
@@ -177,10 +189,18 @@ class Retraining(Settings):
     methods: Names | None = None
     keep: Literal["judged", "all"] = "judged"
     images: Count | None = None
+    rounds: Annotated[Count, Field(le=MAX_ROUNDS)] = 1
     mixup: Positive | None = 1.0
     real: Count | None = None
     start: Literal["finetune", "afresh"] | None = None
-    train: Training | None = None
+    train: Annotated[dict[str, Any], written_as("object", "string", "null")] = {}  # noqa: RUF012
+
+    @field_validator("train", mode="before")
+    @classmethod
+    def _as_given(cls, given: Any) -> Any:
+        """Without a `recipe`, these change the one that suits where training starts."""
+        given = {"recipe": given} if isinstance(given, str) else given or {}
+        return Training.model_validate(given).model_dump(include=set(given))
 
 
 class MethodRow(Settings):

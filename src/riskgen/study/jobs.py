@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from riskgen.study.config import ClassifierSpec, DatasetSpec, MethodRow
 from riskgen.study.exhibits import FigureSpec, TableSpec
-from riskgen.study.training import BackboneTraining, Training
+from riskgen.study.training import BackboneTraining
 
 MANIFEST = "manifest.parquet"
 GRADCAM_IMAGES = 4
@@ -21,6 +21,9 @@ class Job(BaseModel):
     stage: ClassVar[str]  # module:function in riskgen.stages
     # Snakemake does not see changes in the package. Raise this when a stage's output changes.
     version: ClassVar[int] = 1
+
+    # True where an output that exists is good, whichever run made it.
+    shared: ClassVar[bool] = False
 
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(_paths_in(self.model_dump())))
@@ -36,6 +39,7 @@ def _paths_in(value: Any) -> Iterator[Path]:
 
 class Download(Job):
     stage = "download:download"
+    shared = True
     kind: Literal["hub", "file", "archive", "torchvision"]
     name: str
     revision: str | None = None
@@ -49,7 +53,8 @@ class Needs(BaseModel):
     training: bool = False
     fitting: bool = False
     validation: bool = False
-    unseen_validation: bool = False
+    unseen_validation: bool = False  # a ready-made target is generated for
+    trained_target: bool = False  # and one that the study trains
 
 
 class Index(Job):
@@ -232,8 +237,10 @@ class Measure(Job):
 
 
 class Additions(BaseModel):
-    own: Path  # a method's metrics
-    all_arms: list[Path]
+    """One round's images for one arm."""
+
+    offers: list[tuple[Path, str]]  # each arm's metrics, and the target that they are for
+    arm: int
     keep: str
     most: int | None
 
@@ -244,11 +251,12 @@ class Retrain(Job):
     classifier: Path
     checked: Path
     start: str | None
-    recipe: Training | None
+    recipe: dict[str, Any]  # only the keys that were given
     seed: int
     mixup: float = 0.0
-    added: Additions | None = None
+    added: list[Additions] = []
     real: int = 0
+    becomes: str | None = None  # the name of the next round's target, if that is what this trains
 
 
 class Result(BaseModel):
@@ -357,6 +365,7 @@ class Report(Job):
     study: str
     miniature: bool
     results: list[Result]
+    later_rounds: list[Result]
     classifiers: dict[str, Path]
     audits: dict[str, Path]  # of each experiment's judge
     runs: list[Run]

@@ -5,7 +5,16 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from riskgen.study.schema import Count, NonNegative, Positive, Settings, Share, Side, number_if_one
+from riskgen.study.schema import (
+    Count,
+    NonNegative,
+    Positive,
+    Settings,
+    Share,
+    Side,
+    number_if_one,
+    written_as,
+)
 
 
 def _as_window(value: Any) -> Any:
@@ -21,7 +30,9 @@ def _within_the_pixel_range(value: float) -> float:
     return value
 
 
-Window = Annotated[tuple[Count, Count], BeforeValidator(_as_window)]
+Window = Annotated[
+    tuple[Count, Count], BeforeValidator(_as_window), written_as("array", "string", "integer")
+]
 Budget = Annotated[NonNegative, AfterValidator(_within_the_pixel_range)]
 
 
@@ -47,6 +58,10 @@ class MethodSettings(Settings):
     def uses_target(self) -> bool:
         """False when every target would get the same images."""
         return True
+
+    @property
+    def uses_gradcam(self) -> bool:
+        return False
 
 
 class Sampling(MethodSettings):
@@ -178,6 +193,10 @@ class Taigen(MethodSettings):
     }
 
     @property
+    def uses_gradcam(self) -> bool:
+        return not self.through_denoiser
+
+    @property
     def levels(self) -> list[int]:
         """The paper's chain passes every level from t down. Ours samples the window."""
         if not self.through_denoiser:
@@ -289,6 +308,7 @@ class OwnMethod(MethodSettings):
 class OwnGenerator(OwnMethod, Unguided):
     """On a backbone, it starts from the embeddings and the settings that `unguided` has."""
 
+    model_config = ConfigDict(extra="allow")
     text_embeds: bool = False
 
     @property

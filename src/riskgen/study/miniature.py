@@ -72,7 +72,7 @@ def _shrunk(experiment: Experiment) -> Experiment:
         "defence": experiment.defence
         and experiment.defence.model_copy(update={"diffusion": "ddpm", "t": PURIFIER_T}),
         "retrain": experiment.retrain
-        and experiment.retrain.model_copy(update={"seeds": 1, "train": None}),
+        and experiment.retrain.model_copy(update={"seeds": 1, "train": {}}),
     }
     return experiment.model_copy(update=changes)
 

@@ -5,6 +5,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from riskgen.study.config import MethodRow
+
+IMAGES_IF_SMALL, IMAGES_IF_LARGE, MOST_TRIALS = 64, 24, 8
+
+
+def most_pilot_images(row: MethodRow) -> int:
+    """Over all trials, whatever the backbone."""
+    return MOST_TRIALS * (row.settings.model_dump()["pilot_images"] or IMAGES_IF_SMALL)
+
 
 class Trial(BaseModel):
     name: str

@@ -2,13 +2,15 @@
 
 import re
 from fractions import Fraction
-from typing import Annotated, Any, ClassVar
+from functools import partial
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from riskgen.errors import suggest
 
 MAX_SIDE = 4096
+Value = TypeVar("Value")
 
 
 def _as_number(value: Any) -> Any:
@@ -38,15 +40,23 @@ def _as_pair(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value, value)
 
 
-Number = Annotated[float, BeforeValidator(_as_number), Field(allow_inf_nan=False)]
-NonNegative = Annotated[Number, Field(ge=0)]
-Positive = Annotated[Number, Field(gt=0)]
-Share = Annotated[Number, Field(ge=0, le=1)]
-Count = Annotated[int, BeforeValidator(_as_number), Field(gt=0)]
-Names = Annotated[list[str], BeforeValidator(_as_list)]
+def written_as(*types: str, **more: Any) -> WithJsonSchema:
+    """What a file may hold for a value, where that is more than the value's own type."""
+    return WithJsonSchema({"type": list(types), **more})
+
+
+_NUMERAL = r"^\s*[+-]?[\d.]+([eE][+-]?\d+)?\s*(/\s*[\d.]+)?\s*$"
+_Number = Annotated[float, BeforeValidator(_as_number), Field(allow_inf_nan=False)]
+_numeral = partial(written_as, "number", "string", pattern=_NUMERAL)
+Number = Annotated[_Number, _numeral()]
+NonNegative = Annotated[_Number, Field(ge=0), _numeral(minimum=0)]
+Positive = Annotated[_Number, Field(gt=0), _numeral(exclusiveMinimum=0)]
+Share = Annotated[_Number, Field(ge=0, le=1), _numeral(minimum=0, maximum=1)]
+Count = Annotated[int, BeforeValidator(_as_number), Field(gt=0), _numeral(minimum=1, multipleOf=1)]
+Names = Annotated[list[str], BeforeValidator(_as_list), written_as("array", "string", "number")]
 Side = Annotated[Count, Field(le=MAX_SIDE)]
-Size = Annotated[tuple[Side, Side], BeforeValidator(_as_pair)]
-OneOrMore = BeforeValidator(_as_list)
+Size = Annotated[tuple[Side, Side], BeforeValidator(_as_pair), written_as("integer", "array")]
+Channels = Annotated[list[Value], BeforeValidator(_as_list), written_as("number", "array")]
 
 
 class Settings(BaseModel):
@@ -57,6 +67,18 @@ class Settings(BaseModel):
     recipes: ClassVar[dict[str, dict[str, Any]]] = {}
     # The key that a bare value stands for, as in `judge: none`.
     shorthand: ClassVar[str | None] = None
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> dict[str, Any]:
+        reference = handler(core_schema)
+        schema = handler.resolve_ref_schema(reference)
+        if "anyOf" not in schema:
+            if cls.recipes:
+                schema["properties"]["recipe"]["enum"] = list(cls.recipes)
+            forms = [dict(schema), {"type": ["null", "string"] if cls.shorthand else "null"}]
+            schema.clear()
+            schema["anyOf"] = forms
+        return reference
 
     @model_validator(mode="before")
     @classmethod

@@ -24,6 +24,7 @@ from transformers import CLIPImageProcessor, CLIPTextModel
 from riskgen.data.dataset import Images
 from riskgen.data.images import View
 from riskgen.models import compact
+from riskgen.models.architectures import PoolTo
 from riskgen.runtime.tensors import per_image, to_tensor
 from riskgen.study.training import BackboneTraining, Training
 from riskgen.training.loop import fit
@@ -165,7 +166,7 @@ def _train_clip(
         images = trainer.batch(rows)
         embeds = encoder(images + 0.1 * torch.randn_like(images)).image_embeds
         logits = embeds @ tower(tokens).text_embeds.T / compact.EMBED_WIDTH**0.5
-        look = F.adaptive_avg_pool2d(images, thumbnail).flatten(1)
+        look = PoolTo(thumbnail)(images).flatten(1)
         naming = F.cross_entropy(logits, trainer.labels[rows], label_smoothing=0.05)
         return naming + 10 * F.mse_loss(sketcher(embeds), look)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from riskgen.data.dataset import Images
 from riskgen.models.classifier import Classifier, over_images
-from riskgen.models.networks import Probe
+from riskgen.models.networks import Exported, Probe
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.tensors import to_tensor
 from riskgen.study.training import Training
@@ -55,7 +55,7 @@ def train_classifier(
     if isinstance(classifier.network, Probe):
         _fit_probe(classifier, examples, len(rows), recipe, seed, hardware)
         return
-    mixed_precision = device.type == "cuda" and hardware.dtype(classifier) == torch.bfloat16
+    mixed_precision = trains_in_bfloat16(classifier, hardware)
 
     def loss(batch: list[int]) -> Tensor:
         inputs, targets = examples(batch)
@@ -88,6 +88,12 @@ def train_classifier(
         checkpoint=checkpoint,
         accuracy=accuracy if validation is not None and len(validation) else None,
     )
+
+
+def trains_in_bfloat16(classifier: Classifier, hardware: Hardware) -> bool:
+    """It would round a confident probability to 1, and an exported graph checks its types."""
+    suits = not (classifier.conventions.probabilities or isinstance(classifier.network, Exported))
+    return suits and hardware.device.type == "cuda" and hardware.dtype(classifier) == torch.bfloat16
 
 
 def _fit_probe(

@@ -1,7 +1,5 @@
 """RiskyDiff's error predictor: from an image's embedding, will the classifier get it wrong?"""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -35,8 +33,3 @@ def fit_error_predictor(embeds: Tensor, wrong: Tensor, kind: str, seed: int) -> 
 
     fit(predictor, loss, [np.arange(len(embeds))], RECIPE, seed)
     return predictor
-
-
-def risk_of(predictor: nn.Module) -> Callable[[Tensor], Tensor]:
-    """The log-odds of an error, which is positive above the paper's threshold of 0.5."""
-    return lambda embeds: predictor(embeds).diff(dim=-1)[..., 0]

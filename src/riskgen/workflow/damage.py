@@ -1,20 +1,24 @@
 """Finds images that were lost or changed after they were made. Snakemake does not track them."""
 
+import os
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 from riskgen.planning.graph import Graph
-from riskgen.runtime.files import file_hash, remove
+from riskgen.runtime.files import file_hash
 from riskgen.study.jobs import MANIFEST
 
 
-def forget_damaged(graph: Graph) -> None:
-    """Removes the list that vouches for such an image, so that its job runs and restores it."""
+def outdate_damaged(graph: Graph) -> None:
+    """Makes the output of such an image's job look old, so that the job runs and restores it."""
     for output in graph.of_rule("generate", "attack", "pick_sources"):
         manifest = output / MANIFEST if output.is_dir() else output
         if output.exists() and not _is_true(manifest):
-            remove(output)
+            # Snakemake dates a folder by this file in it.
+            for dated in (output, output / ".snakemake_timestamp"):
+                if dated.exists():
+                    os.utime(dated, (1, 1))
 
 
 def _is_true(manifest: Path) -> bool:

@@ -13,7 +13,7 @@ from riskgen.errors import UserError, suggest
 from riskgen.planning.plan import Plan, make_plan
 from riskgen.planning.resources import Requests, local_limits
 from riskgen.study.load import load_study, read_study_file
-from riskgen.workflow.damage import forget_damaged
+from riskgen.workflow.damage import outdate_damaged
 
 # Names the study as it was when the run began, for the jobs that read the Snakefile again.
 SNAPSHOT = "RISKGEN_STUDY_SNAPSHOT"
@@ -39,7 +39,7 @@ def plan_or_exit(workflow: Any, config: dict[str, Any]) -> Plan:
         # Snakemake has not read its targets yet. One table may need only some of the data.
         asked = [Path(re.sub(r"\.(md|tex)$", ".csv", each)) for each in sys.argv]
         plan.graph.check([each for each in asked if each in plan.graph.nodes] or plan.targets)
-        forget_damaged(plan.graph)
+        outdate_damaged(plan.graph)
         return plan
     except UserError as error:
         stop(error)
@@ -73,15 +73,15 @@ class Directives:
         self.benchmark = f"{self._graph.root}/benchmarks/{rule}/{name}.tsv"
         self.resources: dict[str, Callable[..., object]] = {
             "mem_mb": lambda wildcards, attempt: requests.mem_mb(self._of(wildcards), attempt),
-            "runtime": lambda wildcards, attempt: requests.runtime(self._of(wildcards), attempt),
+            "runtime": self._runtime,
             "gpu": lambda wildcards: requests.gpu(self._of(wildcards)),
         }
+        self._workflow, defaults = workflow, workflow.resource_settings.default_resources or {}
         # The SLURM plugin would ask for a GPU in every job that has a `gpu_model`, so the profile
         # keeps what belongs to GPU jobs under other names.
-        defaults = workflow.resource_settings.default_resources or {}
         for ours, theirs in [("gpu_type", "gpu_model"), ("gpu_partition", "slurm_partition")]:
             if ours in defaults:
-                self.resources[theirs] = self._if_gpu(defaults[ours], defaults.get(theirs))
+                self.resources[theirs] = self._if_gpu(ours, theirs)
 
     def input(self, wildcards: Any) -> list[str]:
         return [str(path) for path in self._graph.inputs(self._of(wildcards))]
@@ -101,17 +101,18 @@ class Directives:
             stop(f"This study has no {output}. {suggest(str(output), known)}")
         return output
 
-    def _if_gpu(self, with_gpu: Any, without: Any) -> Callable[..., object]:
-        def chosen(
-            wildcards: Any, input: Any, attempt: int, threads: int, async_run: Any
-        ) -> object:
-            resource = with_gpu if self._requests.gpu(self._of(wildcards)) else without
-            if resource is None:
-                return None
-            context = {"input": input, "attempt": attempt, "threads": threads}
-            found = resource.evaluate(
-                wildcards, **context, rulename=self._rule, async_run=async_run
-            )
-            return found.value
+    def _runtime(self, wildcards: Any, attempt: int) -> int:
+        wanted = self._requests.runtime(self._of(wildcards), attempt)
+        return min(wanted, self._default("max_minutes", wildcards) or wanted)
 
-        return chosen
+    def _if_gpu(self, name: str, otherwise: str) -> Callable[..., object]:
+        return lambda wildcards: self._default(
+            name if self._requests.gpu(self._of(wildcards)) else otherwise, wildcards
+        )
+
+    def _default(self, name: str, wildcards: Any) -> Any:
+        """A value under the profile's `default-resources`."""
+        if name not in (defaults := self._workflow.resource_settings.default_resources or {}):
+            return None
+        job = {"input": [], "attempt": 1, "threads": 1, "rulename": self._rule}
+        return defaults[name].evaluate(wildcards, **job, async_run=self._workflow.async_run).value

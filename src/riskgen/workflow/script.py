@@ -59,8 +59,6 @@ def _log_to(file: Path) -> None:
 
 def _compute(snakemake: Any) -> Compute:
     given = {key: snakemake.config[key] for key in Compute.model_fields if key in snakemake.config}
-    if not snakemake.resources.gpu:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # any card here belongs to another job
-    elif given.get("device", "auto") == "auto":
+    if snakemake.resources.gpu and given.get("device", "auto") == "auto":
         given["device"] = "cuda"  # so that it fails, rather than crawls, if it finds none
     return Compute(**given | {"threads": snakemake.threads})
