@@ -33,7 +33,7 @@ test-conda: install
 	$(BIN)/pytest -m conda tests/test_install.py
 
 test-install: install
-	$(BIN)/pytest -m install tests/test_install.py
+	PYTHON=$(PYTHON) $(BIN)/pytest -m install tests/test_install.py
 
 lint: install
 	$(BIN)/ruff check .

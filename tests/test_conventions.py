@@ -58,7 +58,7 @@ def test_the_conda_environment_has_the_tested_version_of_each_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     environment = yaml.safe_load((ROOT / "envs/riskgen.yaml").read_text())
     listed = environment["dependencies"][-1]["pip"]
-    assert set(listed) <= set((ROOT / "constraints.txt").read_text().splitlines())
+    assert set(listed) <= set(re.split("[;\n]", (ROOT / "constraints.txt").read_text()))
     only_to_plan = {"snakemake", "snakemake-executor-plugin-slurm", "psutil"}
     assert {*map(name, listed)} == {*map(name, project["dependencies"])} - only_to_plan
     assert environment["channels"] == ["conda-forge"]
@@ -85,3 +85,13 @@ def test_another_workflow_uses_this_one_as_a_module_and_reports_its_tables(fashi
     assert len(samples(Path("results/inner"))) == 4
     page = Path("report.html").read_text("utf-8")
     assert "e-results.csv" in page and "success-vs-distortion.png" in page
+
+
+def test_the_architecture_page_shows_every_rule():
+    rules = {
+        name
+        for file in ROOT.glob("workflow/rules/*")
+        for name in re.findall(r"^rule (\w+)", file.read_text(), re.M)
+    }
+    graph = (ROOT / "docs/architecture.md").read_text("utf-8").split("```")[1]
+    assert rules == set(re.findall(r"\w+", graph)) - {"mermaid", "flowchart", "TD", "next", "round"}

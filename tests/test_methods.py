@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-import torchattack
 from helpers import CPU, apply, error_rate, make_batch
 from pyautoattack import AutoAttack
 from pyautoattack.square import SquareAttack
@@ -88,9 +87,12 @@ def test_attacks_through_the_purifier(name, models, clothes):
 
 @pytest.mark.parametrize(
     ("name", "theirs", "options"),
-    [("pgd", torchattack.PGD, {"random_start": False}), ("mifgsm", torchattack.MIFGSM, {})],
+    [("pgd", "PGD", {"random_start": False}), ("mifgsm", "MIFGSM", {})],
 )
 def test_sign_attacks_match_torchattack(name, theirs, options, models, clothes):
+    theirs = getattr(
+        pytest.importorskip("torchattack", reason="it needs Python 3.13 or older"), theirs
+    )
     attack = theirs(
         models.classifier, device=CPU.device, eps=8 / 255, steps=4, alpha=2 / 255, **options
     )

@@ -115,4 +115,4 @@ def test_twenty_thousand_images_make_a_small_page(root, page):
     page.get_by_label("Verdict").select_option("correct")
     page.get_by_role("button", name="Show more").click()
     expect(page.locator("#cards figure")).to_have_count(72)
-    assert page.locator("#cards img[src^='file:']").count() and all_pictures_show(page)
+    assert page.locator("#cards img[src^='images/']").count() and all_pictures_show(page)
