@@ -9,6 +9,8 @@ from cleanfid import fid
 from cleanfid.inception_torchscript import InceptionV3W
 from helpers import CPU, make_files
 from scipy import stats
+from torch.jit._script import script
+from torch.jit._serialization import load
 
 from riskgen.evaluation.distances import frechet_distance, kernel_distance
 from riskgen.evaluation.intervals import mean_interval, wilson
@@ -46,7 +48,7 @@ def test_distances_show_their_sizes_or_why_they_are_not_defined():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-def test_inception_features_are_clean_fids_on_a_stand_in_network():
+def test_inception_features_are_clean_fids_on_a_stand_in_network(monkeypatch):
     class StandIn(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -55,7 +57,8 @@ def test_inception_features_are_clean_fids_on_a_stand_in_network():
         def forward(self, x):
             return self.layers(x)
 
-    torch.jit.script(StandIn()).save("inception-2015-12-05.pt")
+    monkeypatch.setattr(torch.jit, "load", load, raising=False)  # for clean-fid on torch 2.16
+    script(StandIn()).save("inception-2015-12-05.pt")
     files = [str(make_files("d", ["a.png", "b.png"]) / name) for name in ("a.png", "b.png")]
     extractor = Extractor(label="FID", inception=True, folder=Path())
     theirs = fid.get_files_features(

@@ -4,25 +4,27 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cleanfid.inception_torchscript import InceptionV3W
 from cleanfid.resize import build_resizer
 from PIL import Image
 from torch import Tensor
 
+# The weights exist only as TorchScript. torch 2.16 dropped this function's public name, which
+# clean-fid's own loader calls.
+from torch.jit._serialization import load as load_torchscript
+
 from riskgen.errors import UserError
+from riskgen.study.jobs import INCEPTION_FILE
 
 SIZE = (299, 299)
 
 
 class Inception:
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        folder = folder.parent if folder.is_file() else folder
+    def __init__(self, path: Path, device: torch.device) -> None:
+        file = path if path.is_file() else path / INCEPTION_FILE
         try:
-            self._network = InceptionV3W(str(folder), download=False, resize_inside=False).to(
-                device
-            )
+            self._layers = load_torchscript(file, map_location=device).eval().layers
         except (RuntimeError, ValueError) as error:
-            raise UserError(f"{folder} has no usable Inception weights: {error}") from None
+            raise UserError(f"{path} has no usable Inception weights: {error}") from None
         self._resize = build_resizer("clean")
 
     def view(self, image: Image.Image) -> np.ndarray:
@@ -30,4 +32,4 @@ class Inception:
         return self._resize(np.asarray(image))
 
     def __call__(self, images: Tensor) -> Tensor:
-        return self._network((images * 255).contiguous())
+        return self._layers.forward((images.contiguous() * 255 - 128) / 128).flatten(1)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from riskgen.errors import UserError, suggest
 from riskgen.study.config import OPEN_CLIP_FILE, ClassifierSpec, DiffusionSpec, TextTower
-from riskgen.study.jobs import Download
+from riskgen.study.jobs import INCEPTION_FILE, Download
 
 Origin = Path | Download
 
@@ -21,7 +21,6 @@ PUBLIC_DATA = {
     "cifar10": (f"{CIFAR_HOME}/cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a", 10),
     "cifar100": (f"{CIFAR_HOME}/cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85", 100),
 }
-INCEPTION_FILE = "inception-2015-12-05.pt"
 INCEPTION_URL = (
     f"https://nvlabs-fi-cdn.nvidia.com/stylegan2-ada-pytorch/pretrained/metrics/{INCEPTION_FILE}"
 )

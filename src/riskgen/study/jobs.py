@@ -14,6 +14,7 @@ from riskgen.study.exhibits import FigureSpec, TableSpec
 from riskgen.study.training import BackboneTraining
 
 MANIFEST = "manifest.parquet"
+INCEPTION_FILE = "inception-2015-12-05.pt"
 GRADCAM_IMAGES = 4
 
 
