@@ -15,7 +15,6 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/snakemake --cores $(CORES)
-	@echo "Open results/demo/report.html"
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup

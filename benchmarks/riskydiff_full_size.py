@@ -73,7 +73,7 @@ def kinds_of_step(models: Models, device: str | torch.device) -> dict[str, Calla
         "U-Net with CFG": lambda: unclip.estimate(latents, step, condition, 10),
         "U-Net": lambda: unclip.estimate(latents, step, condition, 1),
         "guidance": lambda: risky_direction(latents, one, models, RECIPES["paper"]),
-        "preview guidance": lambda: risky_direction(latents, one, models, RECIPES["fast"], 0),
+        "preview guidance": lambda: risky_direction(latents, one, models, RECIPES["fast"], step=0),
         "decode": lambda: unclip.decode(latents),
     }
 

@@ -15,7 +15,8 @@ from PIL import Image
 from riskgen.data.dataset import Dataset
 from riskgen.data.index import build_index
 from riskgen.data.layouts.fashion import NAMES
-from riskgen.methods.interface import Batch, method_function
+from riskgen.methods.interface import Batch
+from riskgen.methods.running import method_function
 from riskgen.planning.origins import BUILTIN
 from riskgen.planning.plan import make_plan
 from riskgen.runtime.devices import Hardware

@@ -4,10 +4,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import FASHION, ROOT, run_study
+from helpers import FASHION, ROOT, riskgen, run_study, small_study, write_yaml
 
+from riskgen.reporting.latex import SYMBOLS, as_latex
 from riskgen.reporting.tables import Entry, Table
-from riskgen.reporting.writers import as_csv, as_latex, as_markdown
+from riskgen.reporting.writers import as_csv, as_markdown
 from riskgen.study.load import read_study_file
 
 HOSTILE = r"=cmd|'x'!A1 50% & $a_b^c$ #1 {\input{x}} ~ <b> é 猫 λ ± ∞"
@@ -33,7 +34,16 @@ def test_users_words_stay_words():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles():
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    Path("page.tex").write_text(f"{preamble}\n{as_latex(TABLE)}\\end{{document}}")
+    wide = TABLE.model_copy(
+        update={
+            "name": "a_b #1",
+            "title": "".join(SYMBOLS),
+            "stub": list("abcd"),
+            "notes": [HOSTILE],
+        }
+    )
+    assert "(U+" not in as_latex(wide).splitlines()[3] and r"\begin{table*}" in as_latex(wide)
+    Path("page.tex").write_text(f"{preamble}\n{as_latex(TABLE)}{as_latex(wide)}\\end{{document}}")
     done = subprocess.run(
         ["pdflatex", "-halt-on-error", "page.tex"],
         capture_output=True,
@@ -41,6 +51,7 @@ def test_latex_compiles():
         stdin=subprocess.DEVNULL,
     )
     assert done.returncode == 0, done.stdout
+    assert r"\newlabel{tab:a_b-1}{{2}" in Path("page.aux").read_text()
 
 
 def test_a_published_value_never_fills_a_cell_that_was_not_run():
@@ -49,6 +60,7 @@ def test_a_published_value_never_fills_a_cell_that_was_not_run():
         "only": ["timing"],
     }
     config["skip"] = ["aca"]
+    config["tables"]["taigen-table7"]["rows"][0]["label"] = "Renamed"
     tables = run_study(config) / "tables"
 
     def rows(name):
@@ -63,6 +75,9 @@ def test_a_published_value_never_fills_a_cell_that_was_not_run():
     ]
     assert float(beside[6][2]) == pytest.approx(float(measured[2][1]) - 12, abs=0.06)
     assert {cell for row in rows("taigen-table7")[1:] for cell in row[1:]} == {"not run"}
+    notes = [each.read_text("utf-8") for each in sorted(tables.glob("*-vs-paper.md"))]
+    assert "no heading here: Clean (reconstructed)." in notes.pop(6)
+    assert not any("no heading here" in each for each in notes)
 
 
 def test_figures_of_every_kind_are_drawn():
@@ -94,3 +109,23 @@ def test_a_papers_table_gives_its_distances_sample_sizes_and_their_true_name():
     root = run_study(config | {"miniature": True, "only": ["windows"]})
     text = (root / "tables/taigen-table3.md").read_text("utf-8")
     assert "n = 16 and 16; real against real" in text and "FID" not in text
+
+
+def test_one_table_is_asked_for_by_its_file():
+    config = small_study(study="s")
+    config["datasets"]["absent"] = {"path": "nowhere"}
+    config["classifiers"] = {
+        name: spec | {"dataset": next(iter(config["datasets"]))}
+        for name, spec in config["classifiers"].items()
+    } | {"far": {"model": "builtin:small-cnn", "dataset": "absent"}}
+    study, table = write_yaml(config), "results/s/tables/attack-results.tex"
+    assert "nowhere" in riskgen("check", study, succeeds=False)
+    assert "Method riskydiff" not in riskgen("check", study, table)
+    for near_miss in ("attack-results", "results/s/figures/attack-results.tex"):
+        assert "results/s/tables/attack-results." in riskgen(
+            "run", study, near_miss, succeeds=False
+        )
+    typo = riskgen("run", study, table.replace("ults.", "ult."), succeeds=False)
+    assert "Did you mean 'attack-results'?" in typo and "nowhere" not in typo
+    second = write_yaml({"study": "t"}, "more.yaml")
+    assert "results/t/" in riskgen("run", study, second, table.replace("/s/", "/t/"), "--dry-run")

@@ -16,6 +16,7 @@ experiments:
     per_category: 10
     methods:
       hardest: {method: "python:config/examples/own_method.py:hardest_of", diffusion: unclip, tries: 4}
+      margin: {method: riskydiff, loss: "python:config/examples/own_method.py:margin"}
       riskydiff:
       unguided:
   attack:

@@ -1,4 +1,4 @@
-"""Two methods from outside the package. own-method.yaml runs them beside RiskyDiff."""
+"""Two methods and a loss from outside the package. own-method.yaml runs them beside RiskyDiff."""
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,12 @@ def hardest_of(batch: Batch, models: Models, settings: OwnGenerator) -> Tensor:
     ]
     losses = [F.cross_entropy(models.classifier(x), batch.labels, reduction="none") for x in tries]
     return torch.stack(tries)[torch.stack(losses).argmax(0), torch.arange(len(batch))]
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """A loss for RiskyDiff: how far the likeliest other class leads the true one."""
+    rival = logits.scatter(1, labels[:, None], -torch.inf).amax(1)
+    return rival - logits.gather(1, labels[:, None])[:, 0]
 
 
 def random_signs(batch: Batch, models: Models, settings: OwnMethod) -> Tensor:

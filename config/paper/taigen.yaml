@@ -157,7 +157,7 @@ tables:
       - {label: ShuffleNet, classifier: shufflenet}
       - {label: SqueezeNet, classifier: squeezenet}
       - {label: VGG, classifier: vgg}
-      - &psnr {label: PSNR, measure: psnr}
+      - &psnr {label: PSNR (dB), measure: psnr}
       - &linf {label: L∞ ×255, measure: linf}
   taigen-table2:
     title: Attack success rate (%) on CelebA-HQ attributes at ε = 8/255
@@ -180,14 +180,14 @@ tables:
     experiment: windows
     stub: [Attack, Window]
     rows:
-      - {label: Clean, method: reconstruction}
+      - {label: Clean (reconstructed), method: reconstruction}
       - label: ε = 4/255
         parts:
           - {label: 27-22, method: taigen window=27-22}
           - {label: 21-17, method: taigen window=21-17}
           - {label: 20-18, method: taigen window=20-18}
       - {label: ε = 8/255, parts: [{label: "19", method: one-step}]}
-    columns: [*asr, {label: FID, measure: distance}, *psnr, &ssim {label: SSIM, measure: ssim}, *linf]
+    columns: [*asr, {label: FID, measure: distance}, *psnr, &ssim {label: SSIM (%), measure: ssim}, *linf]
   taigen-table4:
     title: White-box success (%) on CIFAR-10. Clean accuracy is that on reconstructions
     experiment: cifar10
@@ -222,12 +222,12 @@ tables:
       - {label: "TAIGen, with early stopping", method: taigen early_stopping=true}
     columns: [{label: Seconds an image, measure: seconds}, *asr, *psnr, *linf]
   taigen-table7:
-    title: Image quality on CIFAR-10 at ε = 4/255
+    title: Image quality on CIFAR-10 at ε = 4/255 a step
     experiment: cifar10
     target: cifar-small
     stub: Images
     rows:
-      - {label: Clean, method: reconstruction}
+      - {label: Clean (reconstructed), method: reconstruction}
       - {label: Without early stopping, method: taigen eps=4/255 early_stopping=false}
       - {label: With early stopping, method: taigen eps=4/255 early_stopping=true}
     columns: [*psnr, *ssim, *linf]

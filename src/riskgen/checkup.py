@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +14,14 @@ import pandas as pd
 import torch
 
 from riskgen.data.dataset import Dataset
+from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard
 from riskgen.planning.assets import Assets
 from riskgen.planning.plan import make_plan
+from riskgen.planning.targets import asked_for
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
-from riskgen.study.config import Compute, MethodRow, Study
+from riskgen.study.config import RESULTS, Compute, MethodRow, Study
 from riskgen.study.methods import AdvDiff, RiskyDiff, Taigen
 from riskgen.study.pilot import most_pilot_images
 from riskgen.workflow.status import duration
@@ -33,10 +36,14 @@ SHORT = 2
 class Rehearsal:
     """Runs a study's jobs in this process, cut down. Only downloads are real and are kept."""
 
-    def __init__(self, study: Study, untrained: bool = False) -> None:
+    def __init__(self, study: Study, untrained: bool = False, files: Sequence[str] = ()) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="riskgen-")
         plan = make_plan(study, Path(self._folder.name))
-        plan.graph.check(plan.targets)
+        targets = asked_for(plan.graph, files)
+        if len(targets) < len(files):
+            raise UserError(f"Name this study's files, like {RESULTS / study.study}/report.html")
+        plan.graph.check(targets or plan.targets)
+        self.needed = set(plan.graph.needed(targets or plan.targets))
         self.graph, self.assets = plan.graph, Assets(study, plan.graph)
         self.compute = Compute(**study.model_dump(include=set(Compute.model_fields)))
         self.steps = 1 if untrained else TRAINING_STEPS
@@ -78,9 +85,11 @@ class Rehearsal:
         return job.model_copy(update=changes)
 
 
-def check_study(study: Study) -> None:
-    with Rehearsal(study) as rehearsal:
+def check_study(study: Study, files: Sequence[str]) -> None:
+    with Rehearsal(study, files=files) as rehearsal:
         for name in study.datasets:
+            if rehearsal.assets.dataset(name) not in rehearsal.needed:
+                continue
             card = Dataset.read_card(rehearsal.run(rehearsal.assets.dataset(name)))
             print(
                 f"Dataset {name}: {card.listed} images in {len(card.labels)} classes; "
@@ -88,14 +97,17 @@ def check_study(study: Study) -> None:
                 flush=True,
             )
         for name in study.classifiers:
-            print(f"Classifier {name}: {_classifier(rehearsal, name)}", flush=True)
+            if rehearsal.assets.classifier(name) in rehearsal.needed:
+                print(f"Classifier {name}: {_classifier(rehearsal, name)}", flush=True)
         shards = defaultdict(list)
         for output, node in rehearsal.graph.of_rule("generate", "attack").items():
             assert isinstance(node.job, jobs.Shard)
-            shards[node.job.store].append((output, node.job))
+            if output in rehearsal.needed:
+                shards[node.job.store].append((output, node.job))
         total = sum(_method(rehearsal, each) for each in shards.values())
         for output, node in rehearsal.graph.of_rule("download").items():
-            if not output.exists() and isinstance(node.job, jobs.Download):
+            wanted = output in rehearsal.needed and not output.exists()
+            if wanted and isinstance(node.job, jobs.Download):
                 print(f"Still to be downloaded: {node.job.name}")
     print(
         f"The study should work. Its images take roughly {duration(total)} here, before training "

@@ -1,6 +1,7 @@
 """The `riskgen` command."""
 
 import argparse
+import itertools
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ from riskgen.study.json_schema import study_schema
 from riskgen.study.load import load_study, read_study_file
 from riskgen.workflow.status import Folder, status_of
 
-RUN_USAGE = "riskgen run [STUDY.yaml] [snakemake options]"
+RUN_USAGE = "riskgen run [STUDY.yaml [CHANGES.yaml ...]] [FILE ...] [snakemake options]"
 
 
 def main() -> None:
@@ -39,6 +40,7 @@ def main() -> None:
     init.add_argument("-o", "--output", type=Path, default=Path("study.yaml"))
     check = commands.add_parser("check", help="say whether a study will work, and what it costs")
     check.add_argument("study", type=Path)
+    check.add_argument("files", nargs="*", help="check only what these tables or figures need")
     status = commands.add_parser("status", help="show the images done, the rate and the time left")
     status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
     commands.add_parser("schema", help="print the JSON schema of study files, for your editor")
@@ -67,7 +69,7 @@ def main() -> None:
         else:
             from riskgen.checkup import check_study
 
-            check_study(load_study(read_study_file(arguments.study)))
+            check_study(load_study(read_study_file(arguments.study)), arguments.files)
     except UserError as error:
         sys.exit(f"riskgen: {error}")
 
@@ -81,19 +83,23 @@ def run(options: list[str]) -> None:
         str(_checkout() / "workflow/Snakefile"),
     ]
     command += ["--workflow-profile", str(_checkout() / "profiles/default")]
-    if options and (
-        options[0].lower().endswith((".yaml", ".yml", ".json")) or _is_study(options[0])
-    ):
-        study, *options = options
+    studies = list(itertools.takewhile(_is_study, options))
+    options = options[len(studies) :]
+    for study in studies:
         read_study_file(Path(study))
-        command += ["--configfile", study]
+    if studies and {"--configfile", "--configfiles"} & set(options):
+        raise UserError(f"--configfile would replace {studies[0]}. Name both files first instead.")
+    command += ["--configfile", *studies] if studies else []
     command += [] if _has_cores(options) else ["--cores", "all"]
     # Last, as it takes no value: a target after it is not mistaken for a second study file.
     os.execv(sys.executable, [*command, "--rerun-incomplete", *options])
 
 
 def _is_study(argument: str) -> bool:
-    return Path(argument).is_file() and Path(argument).parts[0] != "results"
+    path = Path(argument)
+    if argument.startswith("-") or path.is_relative_to(RESULTS):
+        return False
+    return path.suffix.lower() in (".yaml", ".yml", ".json") or path.is_file()
 
 
 def _has_cores(options: list[str]) -> bool:

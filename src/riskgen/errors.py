@@ -10,8 +10,12 @@ class UserError(Exception):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a mistyped word to the nearest valid one."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5):
+
+    def folded(text: str) -> str:
+        return " ".join(sorted(text.casefold().split()))
+
+    by_folded = {folded(choice): choice for choice in choices}
+    if nearest := get_close_matches(folded(word), by_folded, n=1, cutoff=0.5):
         return f"Did you mean '{by_folded[nearest[0]]}'?"
     return f"Valid here: {some(by_folded.values(), most=20) or 'nothing'}."
 

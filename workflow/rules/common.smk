@@ -4,7 +4,7 @@ from pathlib import Path
 
 import riskgen
 from riskgen.planning.graph import NAME_PATTERN
-from riskgen.workflow.hooks import show_failures, start_run
+from riskgen.workflow.hooks import show_failures, show_results, start_run
 from riskgen.workflow.planned import Directives, plan_or_exit, requests_of
 
 # Snakemake merges config files, so the demo is read only when no study is given.

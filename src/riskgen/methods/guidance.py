@@ -1,6 +1,7 @@
 """RiskyDiff's guidance: the gradient of Equation 3's score at a predicted clean latent."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,8 @@ from riskgen.methods.gradients import unit, wrong_log_odds
 from riskgen.methods.interface import Batch, Models
 from riskgen.runtime.tensors import per_image
 from riskgen.study.methods import RiskyDiff
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # logits and labels to a value for each image
 
 
 def previews(models: Models, settings: RiskyDiff) -> bool:
@@ -24,6 +27,7 @@ def risky_direction(
     batch: Batch,
     models: Models,
     settings: RiskyDiff,
+    loss: Loss | None = None,
     step: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """A unit step for each latent, and which are not yet safely wrong. The others get no step.
@@ -35,14 +39,16 @@ def risky_direction(
     decoded = models.unclip.decode(F.avg_pool2d(clean, 2) if halved else clean).clamp(0, 1)
     images = decoded.detach().requires_grad_()
 
-    odds = wrong_log_odds(models.classifier(images), batch.labels)
-    (slope,) = torch.autograd.grad(odds.sum(), images)
+    odds = wrong_log_odds(logits := models.classifier(images), batch.labels)
+    (slope,) = torch.autograd.grad((loss(logits, batch.labels) if loss else odds).sum(), images)
     odds = odds.detach()
     if settings.conformity and (step or 0) % settings.conformity_every == 0:
         match = models.unclip.image_encoder(images) * models.text_embeds[batch.labels]
         (conformity,) = torch.autograd.grad(match.sum(), images)
         if settings.balanced:
             slope = unit(slope, 2, batch) + settings.conformity * unit(conformity, 2, batch)
+        elif loss:
+            slope = slope + settings.conformity * conformity
         else:
             # Cross-entropy's slope in `odds` is 1 - p, and only its ratio to lambda matters.
             share = torch.sigmoid(F.logsigmoid(odds) - math.log(settings.conformity))

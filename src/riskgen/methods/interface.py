@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +11,6 @@ from torch import Tensor
 from riskgen.models.cards import BackboneCard
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
-from riskgen.runtime.user_code import load_python
-from riskgen.study.config import MethodRow
 
 if TYPE_CHECKING:
     from riskgen.methods.purifier import Purifier
@@ -65,6 +61,13 @@ class Models:
     def __init__(self, **models: Any) -> None:
         vars(self).update(models)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            key = "text_embeds: true" if name == "text_embeds" else "diffusion: NAME"
+            hint = f" Add `{key}` to its row." if name in Models.__annotations__ else ""
+            raise AttributeError(f"The method has no models.{name}.{hint}")
+
     def add_backbone(self, card: BackboneCard, hardware: Hardware) -> None:
         # diffusers takes seconds to import, which jobs without a backbone should not pay.
         if card.kind == "ddpm":
@@ -75,10 +78,3 @@ class Models:
             from riskgen.models.unclip import Unclip
 
             self.unclip = Unclip(card.folder, hardware)
-
-
-def method_function(row: MethodRow) -> Callable[[Batch, Models, Any], Tensor]:
-    module, _, function = row.info.function.rpartition(":")
-    if row.file:
-        return torch.no_grad()(load_python(row.file, function))
-    return torch.no_grad()(getattr(importlib.import_module(f"riskgen.methods.{module}"), function))

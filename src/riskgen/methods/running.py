@@ -1,18 +1,22 @@
 """Runs a method over many samples, for the workflow's shards and the Python API alike."""
 
+import importlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from riskgen.errors import UserError
-from riskgen.methods.interface import Batch, Models, method_function
+from riskgen.methods.interface import Batch, Models
+from riskgen.methods.own import checked_method
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_pixels
+from riskgen.runtime.user_code import load_python
 from riskgen.study.config import MethodRow
 
 
@@ -54,6 +58,16 @@ def working_size(row: MethodRow, models: Models, samples: Samples) -> tuple[int,
     return max(sizes)
 
 
+def method_function(row: MethodRow) -> Callable[[Batch, Models, Any], Tensor]:
+    module, _, name = row.info.function.rpartition(":")
+    if row.file:
+        return torch.no_grad()(checked_method(row.file, name))
+    function = getattr(importlib.import_module(f"riskgen.methods.{module}"), name)
+    if row.loss:
+        function = partial(function, loss=load_python(*row.loss))
+    return torch.no_grad()(function)
+
+
 def propose(
     row: MethodRow,
     models: Models,
@@ -75,15 +89,12 @@ def propose(
     return in_batches(positions, hardware.batch_size(working_size(row, models, samples)), work)
 
 
-def _checked(images: object, batch: Batch, row: MethodRow) -> Tensor:
-    """A user's method may return anything. Clamped in silence, it would pass for a result."""
-    shape = tuple(images.shape) if isinstance(images, Tensor) else type(images).__name__
+def _checked(images: Tensor, batch: Batch, row: MethodRow) -> Tensor:
+    shape = tuple(images.shape)
     size = batch.inputs.shape[2:] if row.info.kind == "attack" else shape[-2:]
-    if not isinstance(images, Tensor) or shape != (len(batch), 3, *size):
+    if shape != (len(batch), 3, *size):
         raise UserError(
             f"{row.method} must return a tensor (N, 3, H, W) with an image for each of its "
             f"{len(batch)} samples, an attack's at the size of its sources. It returned {shape}."
         )
-    if row.file and ((images < -0.5) | (images > 1.5)).float().mean() > 0.05:
-        raise UserError(f"{row.method} must return images on the scale from 0 to 1.")
     return images

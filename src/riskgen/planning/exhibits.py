@@ -156,7 +156,7 @@ class Exhibits:
             raise UserError(f"{place}: a cell has no `measure`.")
         key = name, _, target = self._resolved(pick, place)
         result = self.results.get(key)
-        recipe = result.row.settings.model_dump().get("recipe") if result else None
+        recipe = result.row.recipe if result else None
         if pick.measure.startswith("retrained"):
             own = [r for r in self.runs if (r.experiment, r.augmentation, r.target) == key]
             folders = [run.folder for run in own]

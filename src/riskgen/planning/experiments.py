@@ -95,9 +95,10 @@ class Experiments:
         assets, experiment, row = self.assets, wanted.experiment, wanted.row
         settings, data = row.settings, assets.dataset(wanted.dataset)
         judge = assets.judge(wanted.dataset)
+        own_file = row.loss[0] if row.loss else row.file
         template = jobs.Shard(
             row=row.resolved,
-            code=[row.file, *origins.companions(row.file)] if row.file else [],
+            code=[own_file, *origins.companions(own_file)] if own_file else [],
             store=str(self.graph.root / "images" / wanted.image_set),
             data=data,
             seed=wanted.seed(self.study.seed),

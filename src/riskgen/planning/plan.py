@@ -34,7 +34,7 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
     exhibits = Exhibits(experiments, runs)
     everything = [*experiments.results, *experiments.later_rounds]
 
-    manifests = list(graph.of_rule("generate", "attack"))
+    shards = {k: node.job for k, node in graph.nodes.items() if isinstance(node.job, jobs.Shard)}
     resolved = study.model_dump(mode="json", exclude={"tables", "figures", *Compute.model_fields})
     for name, experiment in study.experiments.items():
         resolved["experiments"][name]["methods"] = {
@@ -51,7 +51,8 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
             for each in everything
             if each.pilot
         },
-        manifests=manifests,
+        code=sorted({file for shard in shards.values() for file in shard.code}),
+        manifests=list(shards),
     )
     active = {each.experiment_name: each.experiment for each in experiments.wanted}
     for name, experiment in active.items():

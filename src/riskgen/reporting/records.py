@@ -31,7 +31,7 @@ def sample_records(result: jobs.Result, classifiers: dict[str, Path]) -> pd.Data
         experiment=result.experiment,
         method=result.method,
         target=result.target,
-        recipe=result.row.settings.model_dump().get("recipe", ""),
+        recipe=result.row.recipe or "",
     )
 
 

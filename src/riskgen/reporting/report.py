@@ -13,7 +13,7 @@ from riskgen.reporting.records import find_figure, read_measures
 from riskgen.reporting.retraining import gains
 from riskgen.reporting.table import padded
 from riskgen.reporting.tables import MINIATURE
-from riskgen.reporting.writers import header_rows, read_table
+from riskgen.reporting.writers import read_table
 from riskgen.study import jobs
 
 # A paper's study has hundreds of rows. All are in the summary, the gallery and the tables.
@@ -28,7 +28,7 @@ def render_report(job: jobs.Report, root: Path) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.globals |= {"header_rows": header_rows, "padded": padded}
+    pages.globals |= {"padded": padded}
     findings, provenance = findings_of(job), json.loads(job.provenance.read_bytes())
     guided = {each.result.experiment for each in findings if not each.is_control}
     first = findings[: len(job.results)]

@@ -1,5 +1,7 @@
 """A table, and how a figure is written into it."""
 
+import itertools
+
 import numpy as np
 from pydantic import BaseModel
 
@@ -27,6 +29,27 @@ class Table(BaseModel):
     columns: list[Labels]
     entries: list[list[Entry]]
     notes: list[str] = []
+
+    def header_rows(self) -> list[list[tuple[str, int]]]:
+        """For each level of the column headings, its labels and how many columns each spans."""
+        depth = max(map(len, self.columns))
+        columns = [[""] * (depth - len(labels)) + list(labels) for labels in self.columns]
+        return [
+            [
+                (key[-1], len(list(same)))
+                for key, same in itertools.groupby(c[: level + 1] for c in columns)
+            ]
+            if level < depth - 1
+            else [(each[-1], 1) for each in columns]
+            for level in range(depth)
+        ]
+
+    def grid(self) -> list[list[str]]:
+        body = [
+            padded(labels, len(self.stub)) + [str(entry) for entry in row]
+            for labels, row in zip(self.rows, self.entries, strict=True)
+        ]
+        return [[*self.stub, *(" / ".join(labels) for labels in self.columns)], *body]
 
 
 def padded(labels: Labels, depth: int) -> list[str]:

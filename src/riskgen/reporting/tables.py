@@ -80,9 +80,7 @@ def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
         table.notes.append(f"Recipe: {', '.join(used)}.")
     if sizes:
         counts = " or ".join(map(str, sorted(sizes)))
-        table.notes.append(
-            f"{counts} images a cell; each experiment's own table has the intervals."
-        )
+        table.notes.append(f"{counts} images a cell.")
     retrained = [cell for row in job.cells for cell in row if cell.measure.startswith("retrained")]
     if seeds := max((len(cell.files) for cell in retrained), default=0):
         spread = f"Mean ± standard deviation over {seeds} seeds."
@@ -102,14 +100,21 @@ def _beside_published(table: Table, file: Path) -> Table:
     entries = []
     for labels, row in zip(table.rows, table.entries, strict=True):
         theirs, differences = [], []
-        for column, ours in zip(table.columns, row, strict=True):
+        for column, entry in zip(table.columns, row, strict=True):
             text = published.get(" / ".join(labels), {}).get(" / ".join(column))
             theirs.append(Entry(text=text or "-"))
-            gap = None if not text or ours.value is None else ours.value - float(text.split("±")[0])
+            gap = (
+                None if not text or entry.value is None else entry.value - float(text.split("±")[0])
+            )
             differences.append(Entry(text="-" if gap is None else f"{gap:+.1f}"))
         entries += [row, theirs, differences]
     sources = ("measured", "the paper's", "difference")
     depth = len(table.stub)
     rows = [(*padded(labels, depth), each) for labels in table.rows for each in sources]
     changes = {"stub": [*table.stub, "Source"], "rows": rows, "entries": entries}
+    ours = {" / ".join(labels) for labels in [*table.rows, *table.columns]}
+    headings = [*published, *next(iter(published.values()))]
+    if unmatched := [each for each in headings if each not in ours]:
+        note = f"The paper's values for these have no heading here: {'; '.join(unmatched)}."
+        changes["notes"] = [*table.notes, note]
     return table.model_copy(update=changes | {"title": f"{table.title}, beside the paper's values"})

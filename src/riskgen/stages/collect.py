@@ -60,6 +60,7 @@ def provenance(job: jobs.Provenance, context: Context) -> None:
         },
         "classifiers": {name: _classifier(folder) for name, folder in job.classifiers.items()},
         "backbones": {name: _backbone(folder) for name, folder in job.backbones.items()},
+        "own_code_sha256": {str(file): content_hash(file) for file in job.code},
     }
     context.draft.write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")
 

@@ -1,6 +1,7 @@
 """Tables, figures and the report."""
 
 from riskgen.reporting import writers
+from riskgen.reporting.latex import as_latex
 from riskgen.reporting.tables import build_table
 from riskgen.runtime.files import write_text
 from riskgen.stages.context import Context
@@ -10,7 +11,7 @@ from riskgen.study import jobs
 def tabulate(job: jobs.Tabulate, context: Context) -> None:
     table = build_table(job)
     write_text(context.output.with_suffix(".md"), writers.as_markdown(table))
-    write_text(context.output.with_suffix(".tex"), writers.as_latex(table))
+    write_text(context.output.with_suffix(".tex"), as_latex(table))
     write_text(writers.layout_file(context.output), table.model_dump_json())
     context.draft.write_text(writers.as_csv(table), encoding="utf-8")
 

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_v
 
 from riskgen.errors import suggest
 from riskgen.study.exhibits import FigureSpec, TableSpec
-from riskgen.study.methods import METHODS, Method, MethodSettings, own_method
+from riskgen.study.methods import METHODS, OWN_FUNCTION, Method, MethodSettings, own_method
 from riskgen.study.schema import (
     Channels,
     Count,
@@ -223,8 +223,20 @@ class MethodRow(Settings):
     @property
     def file(self) -> Path | None:
         """Where a user's own method is defined."""
-        found = re.fullmatch(r"python:(.+):\w+", self.method)
+        found = re.match(OWN_FUNCTION, self.method)
         return Path(found[1]).expanduser() if found else None
+
+    @property
+    def loss(self) -> tuple[Path, str] | None:
+        """The file and name of a user's own loss for RiskyDiff."""
+        given = self.method == "riskydiff" and (self.model_extra or {}).get("loss")
+        found = re.match(OWN_FUNCTION, given or "")
+        return (Path(found[1]).expanduser(), found[2]) if found else None
+
+    @property
+    def recipe(self) -> str | None:
+        """A user's method takes only its sampling steps from one, so it goes by none."""
+        return None if self.file else self.settings.model_dump().get("recipe")
 
     @property
     def info(self) -> Method:

@@ -309,6 +309,7 @@ class Provenance(Job):
     classifiers: dict[str, Path]
     backbones: dict[str, Path]
     pilots: dict[str, Path]
+    code: list[Path]
     manifests: list[Path]
 
 

@@ -3,8 +3,16 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    model_validator,
+)
 
+from riskgen.errors import some
 from riskgen.study.schema import (
     Count,
     NonNegative,
@@ -15,6 +23,8 @@ from riskgen.study.schema import (
     number_if_one,
     written_as,
 )
+
+OWN_FUNCTION = r"^python:(.+):(\w+)$"
 
 
 def _as_window(value: Any) -> Any:
@@ -95,6 +105,7 @@ class Unguided(Sampling):
 
 class RiskyDiff(Unguided):
     scale: Literal["auto"] | NonNegative | None = None
+    loss: Annotated[str, Field(pattern=OWN_FUNCTION)] | None = None
     conformity: NonNegative = 1e-4
     balanced: bool = False
     conformity_every: Count = 1
@@ -303,6 +314,19 @@ class OwnMethod(MethodSettings):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(number_if_one)]]
     diffusion: str | None = None
+    _read: set[str] = PrivateAttr(default_factory=set)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            return super().__getattr__(name)  # type: ignore[misc]
+        if name not in (own := self.model_extra or {}):
+            raise AttributeError(f"The row has no '{name}'. Its own keys: {some(own) or 'none'}.")
+        self._read.add(name)
+        return own[name]
+
+    @property
+    def unread(self) -> list[str]:
+        return [key for key in self.model_extra or {} if key not in self._read]
 
 
 class OwnGenerator(OwnMethod, Unguided):

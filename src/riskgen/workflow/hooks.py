@@ -1,5 +1,6 @@
 """The start and the end of a run."""
 
+import atexit
 import json
 import os
 import sys
@@ -40,8 +41,19 @@ def start_run(workflow: Any, plan: Plan, config: dict[str, Any]) -> None:
 
 
 def show_failures(plan: Plan) -> None:
-    for cause in Folder(plan.graph.root).causes(running=False):
-        print(f"\nriskgen: {cause}", file=sys.stderr)
+    _say_last(Folder(plan.graph.root).causes(running=False))
+
+
+def show_results(workflow: Any, plan: Plan) -> None:
+    report = plan.graph.output("report")
+    if report in {Path(job.output[0]) for job in workflow.dag.jobs if job.output}:
+        _say_last([f"Open {report}. The tables are in {plan.graph.root / 'tables'}."])
+
+
+def _say_last(messages: Iterable[str]) -> None:
+    """Snakemake goes on writing after its hooks."""
+    text = "".join(f"\nriskgen: {each}\n" for each in messages)
+    atexit.register(print, text, end="", file=sys.stderr)
 
 
 def _agenda(plan: Plan, pending: Iterable[Path]) -> Agenda:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 from riskgen.errors import UserError, suggest
 from riskgen.planning.plan import Plan, make_plan
 from riskgen.planning.resources import Requests, local_limits
+from riskgen.planning.targets import asked_for
 from riskgen.study.load import load_study, read_study_file
 from riskgen.workflow.damage import outdate_damaged
 
@@ -37,8 +37,7 @@ def plan_or_exit(workflow: Any, config: dict[str, Any]) -> Plan:
             read_study_file(Path(file))
         plan = make_plan(load_study(config))
         # Snakemake has not read its targets yet. One table may need only some of the data.
-        asked = [Path(re.sub(r"\.(md|tex)$", ".csv", each)) for each in sys.argv]
-        plan.graph.check([each for each in asked if each in plan.graph.nodes] or plan.targets)
+        plan.graph.check(asked_for(plan.graph, sys.argv[1:]) or plan.targets)
         outdate_damaged(plan.graph)
         return plan
     except UserError as error:

@@ -12,6 +12,7 @@ from typing import Any
 from riskgen.errors import UserError
 from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.gpus import one_gpu
+from riskgen.runtime.user_code import place_in_user_code
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
 from riskgen.study.config import Compute
@@ -36,7 +37,7 @@ def run_rule(snakemake: Any) -> None:
             run_job(job, Path(snakemake.output[0]), _compute(snakemake))
     except Exception as error:
         reason = f"{type(error).__name__}: {error}".partition("\n")[0]
-        unforeseen = f"{snakemake.rule} failed: {reason}\nSee {log_file}"
+        unforeseen = f"{snakemake.rule} failed{place_in_user_code(error)}: {reason}\nSee {log_file}"
         cause = str(error) if isinstance(error, UserError) else unforeseen
         try:
             traceback.print_exc()
