@@ -357,3 +357,10 @@ def test_the_papers_architectures_have_their_published_size(name, classes, milli
         resize_head(network, classes)
         assert network(torch.zeros(2, 3, side, side)).shape == (2, classes)
     assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.015)
+
+
+def test_a_resize_left_over_from_a_larger_size_is_refused():
+    mine = {"model": "builtin:small-cnn", "size": 28, "resize": 235, "train": {"steps": 1}}
+    study = {"study": "s", "datasets": {"d": clothes_folder("d", 5)}, "classifiers": {"c": mine}}
+    with pytest.raises(UserError, match="only the middle"):
+        run_study(study)

@@ -1,5 +1,6 @@
 """report.html in headless Chromium, with no network."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -62,6 +63,9 @@ def test_the_page_says_what_the_records_say_and_travels_alone(root, page):
     expect(first).to_contain_text(f"{ODD} gets {errors['riskydiff']:.0f}% of 60 images")
     expect(first).to_contain_text(f"against {errors['unguided']:.0f}% from its control")
     expect(first).to_be_in_viewport(ratio=1)
+    audit = pd.read_csv(root / "tables/judges.csv", index_col=1)["%"].filter(like="destroyed")
+    shown = re.search(r"up to (\d+)% of destroyed", page.locator("#summary").inner_text())
+    assert int(shown[1]) == pytest.approx(audit.str.split().str[0].astype(float).max(), abs=0.6)
 
     failures = rows.query("method == 'riskydiff' and wrong and judge == label")
     commonest = failures.value_counts(["label", "prediction"]).max()

@@ -140,10 +140,11 @@ def _method(rehearsal: Rehearsal, shards: list[tuple[Path, jobs.Shard]]) -> floa
     each = float(manifest["seconds"].mean()) * factor
     count = sum(shard.planned or 0 for _, shard in shards)
     total = each * (count + (most_pilot_images(job.row) if job.pilot else 0))
+    images = f"{'up to ' if job.sources else ''}{count}{' and the pilot' if job.pilot else ''}"
     target = f" on {ClassifierCard.read(job.classifier).name}" if job.classifier else ""
     print(
         f"Method {job.row.method}{target}: about {each:.2g} s an image, "
-        f"{duration(total)} for {count}{' and the pilot' if job.pilot else ''}.",
+        f"{duration(total)} for {images}.",
         flush=True,
     )
     return total

@@ -30,7 +30,7 @@ def check_accuracy(records: pd.DataFrame, card: ClassifierCard, minimum: float |
     raise UserError(
         f"Classifier '{card.name}' gets {accuracy:.0%} of {len(records)} clean images right, "
         f"averaged over classes (chance is {chance:.0%}). "
-        + (hint or "Check its `weights`, `mean`, `std`, `size` and the order of its `classes`.")
+        + (hint or "Check its `weights`, `mean`, `std`, `size`, `resize` and `classes`.")
         + " If this is expected, set a lower `min_accuracy`."
     )
 

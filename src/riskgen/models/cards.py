@@ -31,6 +31,13 @@ class Conventions(BaseModel):
     # Off for users' own code, where a call to `view` would fail on such memory.
     channels_last: bool = False
 
+    @property
+    def described(self) -> str:
+        view = self.view
+        framing = f"short side {view.short_side}, crop" if view.short_side else "squash to"
+        size = f"{view.size[0]}x{view.size[1]}"
+        return f"{framing} {size}, {view.interpolation}; mean {self.mean}, std {self.std}"
+
 
 class Network(BaseModel):
     model: str

@@ -119,6 +119,12 @@ class Finding:
             for k in order[:MOST_ROWS]
         ]
 
+    @property
+    def weakest(self) -> list[str]:
+        """Up to three categories that fail more often than the median one."""
+        median = np.median([_share(each) for each in self._by_label.values()])
+        return [each["name"] for each in self.categories[:3] if _share(each["own"]) > median]
+
     @cached_property
     def pairs(self) -> list[dict[str, Any]]:
         own, real = self._pair_counts, _pair_counts(self._real)
@@ -156,7 +162,8 @@ class Finding:
                 )
             ]
             examples = [_example(row) for row in rows.loc[group.examples].to_dict("records")]
-            shown.append({"group": group, "examples": examples, "real": errors})
+            split = "validation" if (table["split"] == "val").any() else "test"
+            shown.append({"group": group, "examples": examples, "real": errors, "split": split})
         return shown
 
     def side_by_side(self) -> tuple[list[dict[Any, Any]], str]:

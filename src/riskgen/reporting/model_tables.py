@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from riskgen.evaluation.measures import rate
+from riskgen.evaluation.measures import Figure, rate
 from riskgen.models.cards import ClassifierCard
 from riskgen.reporting.records import find_figure, read_measures
 from riskgen.reporting.table import Entry, Table, entry_of
@@ -41,6 +41,12 @@ def judges_table(audits: dict[str, Path]) -> Table:
     )
 
 
+def destroyed_accepted(audit: pd.DataFrame) -> Figure:
+    """By the way of destroying that fools the judge most."""
+    figures = (find_figure(audit, "", check) for check in ("phase_scrambled", "tiles_shuffled"))
+    return max(figures, key=lambda figure: figure.value or 0)
+
+
 def classifiers_table(classifiers: dict[str, tuple[Path, Path]]) -> Table:
     rows, entries = [], []
     for name, (folder, predictions) in classifiers.items():
@@ -57,11 +63,10 @@ def classifiers_table(classifiers: dict[str, tuple[Path, Path]]) -> Table:
 
 
 def _described(card: ClassifierCard) -> tuple[str, str, str]:
-    network, conventions, view = card.network, card.conventions, card.conventions.view
+    network = card.network
     own = network.variant or (network.weights.name if network.weights else "its own")
-    framing = f"short side {view.short_side}, crop" if view.short_side else "squash to"
     return (
         network.model,
         "trained in this study" if card.trained_here else own if card.fitted else "-",
-        f"{framing} {view.size[0]}x{view.size[1]}; mean {conventions.mean}, std {conventions.std}",
+        card.conventions.described,
     )

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from riskgen.data.verdicts import read_verdicts
 from riskgen.reporting.findings import findings_of
 from riskgen.reporting.gallery import gallery_of
+from riskgen.reporting.model_tables import destroyed_accepted
 from riskgen.reporting.pictures import data_url
 from riskgen.reporting.records import find_figure, read_measures
 from riskgen.reporting.retraining import gains
@@ -52,6 +53,7 @@ def render_report(job: jobs.Report, root: Path) -> str:
         detailed=main[:MOST_DETAILED],
         features=job.features,
         judges={name: find_figure(each, "", "real") for name, each in audits.items()},
+        destroyed={name: destroyed_accepted(each) for name, each in audits.items()},
         gains={k: list(gains([r for r in job.runs if r.experiment == k])) for k in retrained},
         gallery=gallery_of(findings, verdicts, root) | {"study": job.study},
         unmatched_verdicts=len(unmatched),

@@ -22,6 +22,8 @@ from riskgen.study import jobs
 from riskgen.study.config import ClassifierSpec
 
 PROBE_SIDE, MOST_SMALL_SIDE = 224, 64
+# Models resize to little more than their size, so far more is an edit half made.
+WIDEST_CROP = 1.5
 NO_CLASS = "no class"
 
 
@@ -88,6 +90,12 @@ def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard) -> View:
         raise UserError(f"{spec.model} declares no input size and the images vary. Set its `size`.")
     if spec.resize:
         short_side = None if spec.resize == "squash" else spec.resize
+        if short_side and short_side > WIDEST_CROP * max(size) and spec.min_accuracy is None:
+            raise UserError(
+                f"With `resize: {short_side}` and `size: {list(size)}`, {spec.model} would see "
+                "only the middle of each image. Change `resize` too; or if this is meant, set "
+                "`min_accuracy`."
+            )
     interpolation = spec.interpolation or declared.interpolation
     return View(
         size=size, short_side=short_side, interpolation=interpolation, on_tensors=spec.form == "hf"
