@@ -40,7 +40,7 @@ from riskgen.study.load import load_study
 graph = make_plan(load_study(yaml.safe_load(open("samples.yaml")))).graph
 for output in graph.needed(graph.of_rule(*sys.argv[1:])):
     if not output.exists():
-        run_job(graph.nodes[output].job, output, Compute(device="cpu"))
+        run_job(graph.nodes[output].job, output, Compute(device="cpu", threads=1))
 """
 
 
