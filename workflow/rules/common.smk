@@ -16,7 +16,8 @@ if "datasets" not in config and not workflow.overwrite_configfiles:
 PLAN = plan_or_exit(workflow, config)
 Planned = partial(Directives, workflow, requests_of(workflow, PLAN))
 ENVIRONMENT = "../../envs/riskgen.yaml"
-os.environ["RISKGEN_HOME"] = str(Path(riskgen.__file__).parents[1])
+# Where a job in a conda environment finds the package.
+os.environ.update(RISKGEN_HOME=str(Path(riskgen.__file__).parents[1]))
 
 
 wildcard_constraints:
