@@ -54,12 +54,21 @@ def measured(*command: object) -> dict[str, float]:
     return {"s": time.perf_counter() - started, "GB": usage.ru_maxrss * 1024 / 1e9}
 
 
+def forget_cached(folder: Path) -> None:
+    """Or the small set would be read from memory and the large one from the disk."""
+    os.sync()
+    for path in folder.glob("*/*/*"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def on_imagenet(part: int) -> Iterator[tuple[str, dict[str, float]]]:
     for number, synset in enumerate(imagenet_lemmas()):
         (folder := Path("data/imagenet", synset)).mkdir(parents=True)
         for each in range(FILES // 1000 // part):
             pixels = (10_000 * number + each).to_bytes(4) * 48
             (folder / f"{synset}_{each}.ppm").write_bytes(b"P6 8 8 255\n" + pixels)
+    forget_cached(Path("data"))
     study = yaml.safe_load(PAPER.read_bytes()) | {"only": ["imagenet"]}
     study["experiments"]["imagenet"]["per_category"] //= part
     Path("imagenet.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
