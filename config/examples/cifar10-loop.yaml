@@ -9,7 +9,7 @@ classifiers:
   resnet20: {model: "builtin:cifar-resnet20", weights: data/cifar10-resnets/resnet20-12fca82f.th}
 
 diffusion:
-  compact: {train: {kind: unclip, dataset: cifar10, width: 48, steps: 7500}}
+  compact: {train: {kind: unclip, dataset: cifar10, width: 48, steps: 4000}}
 
 experiments:
   generate:
