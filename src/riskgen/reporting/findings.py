@@ -88,6 +88,12 @@ class Finding:
     def real_error(self) -> Figure:
         return rate("", "error", self._real["failure"])
 
+    @property
+    def control_loses_labels(self) -> bool:
+        """Then even unguided images are unrecognisable, and a kept label is largely chance."""
+        kept = self.control.figure("agreement").value if self.control else None
+        return kept is not None and kept < 50
+
     @cached_property
     def cautions(self) -> list[str]:
         rows = self.records()
