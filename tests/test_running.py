@@ -80,7 +80,7 @@ def test_each_cause_of_failure_ends_up_on_the_terminal(study):
     file = study("dying", "failing")
     Path(file).write_text(Path(file).read_text().replace("images: 6", "images: 2"))
     output = riskgen("run", file, "--keep-going", "--until", "attack", succeeds=False)
-    for cause in ("attack was killed", "attack failed: AttributeError: 'Tensor' object has no"):
+    for cause in ("attack was killed", "attack failed in m.py, line 16: AttributeError: 'Tensor'"):
         assert f"riskgen: {cause}" in output and f"Failed: {cause}" in riskgen("status")
 
 
