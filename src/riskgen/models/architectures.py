@@ -58,6 +58,15 @@ def judge_cnn() -> nn.Module:
     )
 
 
+def fashion_judge() -> nn.Module:
+    return nn.Sequential(
+        *(_block(3, 32), nn.AvgPool2d(2)),
+        *(_block(32, 64), _block(64, 64), nn.MaxPool2d(2)),
+        *(_block(64, 128), _block(128, 128), nn.MaxPool2d(3, 2)),
+        *(nn.Flatten(), nn.Dropout(0.2), nn.Linear(128 * 9, 128), nn.GELU(), nn.Linear(128, 10)),
+    )
+
+
 class _PaddedBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -184,6 +193,8 @@ ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
     "small-cnn": small_cnn,
     "small-resnet": partial(CifarResNet, 1, stem_stride=2),
     "judge-cnn": judge_cnn,
+    "fashion-judge": fashion_judge,
+    "fashion-holder": judge_cnn,
     "cifar-resnet20": partial(CifarResNet, 3),
     "cifar-resnet56": partial(CifarResNet, 9),
     "cifar-resnet50": partial(_for_cifar, "resnet50", "conv1", ("maxpool",)),

@@ -41,7 +41,7 @@ class Conventions(BaseModel):
 
 class Network(BaseModel):
     model: str
-    origin: Path | None = None  # the hub's files
+    origin: Path | None = None  # the hub's files, or shipped weights
     weights: Path | None = None
     variant: str | None = None  # torchvision's name for the weights
     channels: int = 3

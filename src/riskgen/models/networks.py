@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from riskgen.data.images import Interpolation
+from riskgen.data.layouts.fashion import NAMES as FASHION_NAMES
 from riskgen.errors import UserError, some, suggest
 from riskgen.models.architectures import ARCHITECTURES
 from riskgen.models.cards import Network
@@ -20,6 +21,7 @@ IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 USUAL_NORMALISATIONS = [(IMAGENET_MEAN, IMAGENET_STD), ([0.5] * 3, [0.5] * 3)]
 # Twelve of DINOv2's patches. With nine, it loses over ten points on CIFAR-10.
 PROBE_LEAST_SIDE, PROBE_BLUR = 168, 0.5
+NO_CLASS = "no class"
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,11 @@ def _builtin(name: str, network: Network) -> tuple[nn.Module, Declared]:
     mean, std = [0.5] * 3, [0.5] * 3
     if name.startswith("cifar-"):
         mean, std = IMAGENET_MEAN, IMAGENET_STD
+    if network.origin:
+        module, names = ARCHITECTURES[name](), [*FASHION_NAMES, NO_CLASS]
+        resize_head(module, len(names))
+        load_into(module, read_weights(network.origin), network.origin, network.model)
+        return module, Declared((28, 28), 28, mean=mean, std=std, class_names=names)
     side = 256 if name.startswith("celeba") else 32 if name.startswith(("cifar", "wrn")) else None
     size = (side, side) if side else None
     return ARCHITECTURES[name](), Declared(size, side, mean=mean, std=std)

@@ -10,11 +10,11 @@ from riskgen.planning import origins
 from riskgen.planning.graph import Graph, slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
-from riskgen.study.config import ClassifierSpec, Experiment, Study
+from riskgen.study.config import SHIPPED_JUDGE, ClassifierSpec, Experiment, Study
 from riskgen.study.load import validated
 
 DEFAULT_JUDGE = "probe:facebook/dinov2-base"
-BUILTIN_JUDGE = "builtin:judge-cnn"
+SMALL_JUDGE = "builtin:judge-cnn"
 QUERY_ONLY = ("unguided", "reconstruction", "square", "spsa")
 
 
@@ -90,7 +90,9 @@ class Assets:
             return f"judge of {dataset}", spec.judge.model_copy(update={"dataset": dataset})
         if spec.judge in self.study.classifiers:
             return spec.judge, self.study.classifiers[spec.judge]
-        default = BUILTIN_JUDGE if spec.path.startswith("builtin:") else DEFAULT_JUDGE
+        default = DEFAULT_JUDGE
+        if spec.path.startswith("builtin:"):
+            default = SMALL_JUDGE if spec.attribute else SHIPPED_JUDGE
         given = {"model": default if spec.judge == "auto" else spec.judge, "dataset": dataset}
         return f"judge of {dataset}", validated(ClassifierSpec, given, f"datasets.{dataset}.judge")
 

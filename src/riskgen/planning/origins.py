@@ -70,6 +70,8 @@ def model_origin(spec: ClassifierSpec) -> Origin | None:
     if spec.form == "timm" and "." in spec.name and not spec.weights:
         hub_id = f"timm/{spec.name}"
         return Download(kind="hub", name=hub_id, revision=spec.revision, file="model.safetensors")
+    if spec.shipped:
+        return BUILTIN / f"{spec.name}.safetensors"
     if spec.named_weights:
         return Download(kind="torchvision", name=spec.name, revision=spec.weights)
     if spec.form in ("python", "export"):

@@ -12,7 +12,14 @@ from riskgen.models.cards import ClassifierCard, Conventions, Network
 from riskgen.models.checkpoints import state_hash
 from riskgen.models.class_order import match_classes
 from riskgen.models.classifier import Classifier
-from riskgen.models.networks import PROBE_LEAST_SIDE, Declared, build, head_name, resize_head
+from riskgen.models.networks import (
+    NO_CLASS,
+    PROBE_LEAST_SIDE,
+    Declared,
+    build,
+    head_name,
+    resize_head,
+)
 from riskgen.runtime.files import content_hash
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.tensors import to_tensor
@@ -24,7 +31,6 @@ from riskgen.study.config import ClassifierSpec
 PROBE_SIDE, MOST_SMALL_SIDE = 224, 64
 # Models resize to little more than their size, so far more is an edit half made.
 WIDEST_CROP = 1.5
-NO_CLASS = "no class"
 
 
 def open_classifier(
@@ -33,7 +39,7 @@ def open_classifier(
     spec, hardware = job.spec, context.hardware
     network = Network(
         model=spec.model,
-        origin=job.origin if spec.form in ("hf", "timm", "probe") else None,
+        origin=job.origin if spec.form in ("hf", "timm", "probe", "builtin") else None,
         weights=job.origin / TORCHVISION_FILE if job.origin and spec.named_weights else job.weights,
         variant=spec.weights if spec.named_weights else None,
         size=spec.size,

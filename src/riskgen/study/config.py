@@ -32,6 +32,8 @@ MAX_ROUNDS = 20
 DEFENDED = "+diffpure"
 OTHER_ARMS = ("original", "mixup", "real")
 OPEN_CLIP_FILE = "open_clip_model.safetensors"
+# Builtin models that come with their weights.
+SHIPPED_JUDGE, SHIPPED_HOLDER = "builtin:fashion-judge", "builtin:fashion-holder"
 MODEL_FORMS = ("builtin", "torchvision", "timm", "hf", "python", "export", "probe")
 
 
@@ -108,7 +110,11 @@ class ClassifierSpec(Settings):
     @property
     def has_weights(self) -> bool:
         tagged = self.form == "timm" and "." in self.name
-        return bool(self.weights) or tagged or self.form in ("hf", "export")
+        return bool(self.weights) or tagged or self.shipped or self.form in ("hf", "export")
+
+    @property
+    def shipped(self) -> bool:
+        return self.model in (SHIPPED_JUDGE, SHIPPED_HOLDER)
 
     @property
     def weights_source(self) -> str | None:
