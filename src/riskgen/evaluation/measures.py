@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from riskgen.data.verdicts import ACCEPT
 from riskgen.evaluation.distances import frechet_distance, kernel_distance, real_floor, spread
 from riskgen.evaluation.intervals import wilson
 from riskgen.evaluation.patterns import confusions, rank_correlation
@@ -33,23 +32,7 @@ def rate(classifier: str, measure: str, hits: "pd.Series[bool]") -> Figure:
     return Figure(classifier, measure, 100 * count / total, 100 * low, 100 * high, count, total)
 
 
-def with_verdicts(records: pd.DataFrame, verdicts: dict[str, str]) -> pd.DataFrame:
-    """A person's verdict stands in for the judge's. With neither, `kept` and `verified` are NA.
-
-    `failure` is what the report looks into: errors whose label nobody has rejected.
-    """
-    verdict = records["sha256"].map(lambda image: verdicts.get(image, ""))
-    kept = (records["judge"] == records["label"]).mask(verdict != "", verdict == ACCEPT)
-    wrong = records["prediction"] != records["label"]
-    verified = (wrong & kept).mask(kept.isna())
-    failure = wrong & kept.fillna(True).astype(bool)
-    return records.assign(verdict=verdict, kept=kept, verified=verified, failure=failure)
-
-
-def rates_and_means(records: pd.DataFrame, clean: pd.DataFrame | None) -> Iterator[Figure]:
-    if clean is not None:
-        before = clean[["sample_id", "classifier", "prediction"]]
-        records = records.merge(before, on=["sample_id", "classifier"], suffixes=("", "_before"))
+def rates_and_means(records: pd.DataFrame) -> Iterator[Figure]:
     for key, rows in records.groupby("classifier", sort=False):
         name, wrong = str(key), rows["prediction"] != rows["label"]
         yield rate(name, "error", wrong)
@@ -60,9 +43,12 @@ def rates_and_means(records: pd.DataFrame, clean: pd.DataFrame | None) -> Iterat
             yield rate(name, "verified", verified := rows["verified"].fillna(False))
             yield rate(name, "distinct", verified & ~is_copy)
             yield rate(name, "agreement", rows["kept"].dropna())
+        for measure in ("lasting", "shared"):
+            if rows[measure].notna().any():
+                yield rate(name, measure, rows[measure].fillna(False))
         yield Figure(name, "seconds", rows["seconds"].mean(), total=len(rows))
-        if clean is not None:
-            first_correct = rows["prediction_before"] == rows["label"]
+        if rows["source_prediction"].notna().all():
+            first_correct = rows["source_prediction"] == rows["label"]
             yield rate(name, "clean_accuracy", first_correct)
             yield rate(name, "error_on_correct", wrong[first_correct])
             yield _psnr(name, rows["psnr"])

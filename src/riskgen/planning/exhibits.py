@@ -13,6 +13,8 @@ from riskgen.study.exhibits import FigureSpec, Heading, Pick, TableSpec, leaves
 from riskgen.study.load import choose
 
 COLUMNS = {
+    "lasting": "Lasting failures, %",
+    "shared": "Shared failures, %",
     "error": "Error, %",
     "error_on_correct": "Error on those first correct, %",
     "verified": "Verified failures, %",
@@ -111,6 +113,8 @@ class Exhibits:
         table = self._cells_table(name, spec)
         if (published := BUILTIN / "published" / f"{slug(name)}.csv").exists():
             self._cells_table(f"{name}-vs-paper", spec, published=published)
+        if any(pick.measure == "error" for row in spec.cells() for pick in row):
+            self._cells_table(f"{name}-lasting", spec.of_lasting_failures())
         if spec.chart:
             self._figure(spec.chart, title=spec.title, kind="bars", table=table)
 
@@ -132,14 +136,17 @@ class Exhibits:
             for measure, label in COLUMNS.items()
             if measure not in (GENERATED_ONLY if experiment.images else ATTACKS_ONLY)
             and (self.assets.extractor(experiment) or measure not in FROM_FEATURES)
+            and (experiment.transfer or measure != "shared")
         ]
         if experiment.defence:
             label = f"Accuracy behind DiffPure (t = {experiment.defence.t}), %"
-            columns.insert(1, Heading(label=label, measure="accuracy", defended=True))
+            columns.append(Heading(label=label, measure="accuracy", defended=True))
         table("results", f"{name}: results", columns)
         if experiment.transfer:
             others = [Heading(label=k, classifier=k, measure="error") for k in experiment.transfer]
             table("transfer", f"{name}: error on other classifiers, %", others)
+            shared = [each.model_copy(update={"measure": "shared"}) for each in others]
+            table("shared", f"{name}: verified failures that each classifier shares, %", shared)
         if runs := [run for run in self.runs if run.experiment == name]:
             self._table(f"{name}-retraining", title=f"{name}: accuracy after retraining", runs=runs)
 

@@ -214,6 +214,7 @@ class Experiments:
         measuring = jobs.Measure(
             scores=scores,
             target=wanted.target,
+            unseen=[name for name in experiment.transfer if name != wanted.target],
             data=assets.dataset(wanted.dataset),
             predictions=assets.predictions(wanted.target),
             verdicts=assets.verdicts,

@@ -19,7 +19,7 @@ def plan_retraining(experiments: Experiments) -> list[jobs.Run]:
         if not settings or not own:
             continue
         checked = assets.judge(str(experiment.dataset)) or assets.verdicts
-        if settings.keep == "judged" and not checked:
+        if settings.keep != "all" and not checked:
             raise UserError(f"experiments.{name}.retrain: with no judge, set `keep: all`.")
         own = [each for each in own if each.method in (settings.methods or [each.method])]
         for target in settings.targets or experiment.targets:

@@ -147,8 +147,9 @@ class Finding:
         ]
 
     def examples(self, count: int) -> list[dict[str, Any]]:
-        """The first failures in their fixed order: nothing is picked for its looks."""
-        rows = self.records().query("failure and copy_of == ''")[:count]
+        """The first failures, lasting ones first: nothing is picked for its looks."""
+        rows = self.records().query("failure and copy_of == ''")
+        rows = rows.sort_values("stays_wrong", ascending=False, kind="stable")[:count]
         return [_example(row) for row in rows.to_dict("records")]
 
     def groups(self) -> list[dict[str, Any]] | None:

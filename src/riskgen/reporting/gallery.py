@@ -30,7 +30,11 @@ def gallery_of(findings: list[Finding], verdicts: dict[str, str], root: Path) ->
                 "folder": Path(rows["file"].iloc[0]).parent.relative_to(root).as_posix(),
                 "pictures": [embedded_file(file) for file in rows["file"][:embedded]],
                 "judge": [_answer(each, no_class) for each in rows["judge"]],
+                "already_wrong": (rows["source_prediction"] != rows["label"])
+                .fillna(False)
+                .tolist(),
             }
+            | rows[["stays_wrong"]].astype(bool).to_dict("list")
             | rows[["sample_id", "sha256", "label", "prediction", "copy_of"]].to_dict("list")
         )
     return {"sets": sets, "total": total, "verdicts": verdicts}

@@ -26,7 +26,7 @@ SAMPLE_COLUMNS = [
     *("experiment", "method", "target", "sample_id", "file", "source_id", "label", "classifier"),
     *("prediction", "judge", "psnr", "linf", "seconds", "ssim", "recipe", "label_name"),
     *("prediction_name", "source_file", "screening", "zero_gradients", "sha256"),
-    *("verdict", "verified", "copy_of"),
+    *("verdict", "verified", "copy_of", "lasting", "shared", "source_prediction"),
 ]
 
 

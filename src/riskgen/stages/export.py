@@ -14,7 +14,7 @@ from riskgen.study import jobs
 
 COLUMNS = [
     *("file_name", "label", "label_name", "prediction", "prediction_name", "method", "target"),
-    *("sample_id", "source_id", "copy_of", "verdict", "sha256"),
+    *("sample_id", "source_id", "copy_of", "verdict", "sha256", "lasting", "shared"),
 ]
 # Hugging Face's loader takes a folder with one of these words in its name for a split.
 SPLIT_WORD = re.compile(

@@ -11,29 +11,39 @@ from riskgen.data.thumbnails import real_thumbnails, thumbnail
 from riskgen.data.verdicts import read_verdicts
 from riskgen.evaluation import measures
 from riskgen.evaluation.copies import ORIGINAL, find_copies
+from riskgen.evaluation.failures import with_failures
 from riskgen.evaluation.patterns import GROUPS, group_failures
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
 
 def measure(job: jobs.Measure, context: Context) -> None:
-    records = pd.read_parquet(job.scores / "records.parquet")
-    records = measures.with_verdicts(records, read_verdicts(job.verdicts))
+    records = with_failures(_scored(job), read_verdicts(job.verdicts), job.target, job.unseen)
     # The target's rows stand in the order of the features.
     own = records[records["classifier"] == job.target].reset_index(drop=True)
     data, real = Dataset.load(job.data), pd.read_parquet(job.predictions)
     own["copy_of"] = "" if job.clean_scores else _copies(own, data, job.data)
     records = records.merge(own[["sample_id", "copy_of"]], on="sample_id")
 
-    clean = pd.read_parquet(job.clean_scores / "records.parquet") if job.clean_scores else None
-    figures = list(measures.rates_and_means(records, clean))
-    if clean is None:
+    figures = list(measures.rates_and_means(records))
+    if not job.clean_scores:
         figures.append(measures.confusion_match(own, real[real["split"] == "test"]))
     context.draft.mkdir()
     if job.real_features and (job.scores / "features.npy").exists():
         figures += _from_features(job, job.real_features, own, real, context.draft)
     records.to_parquet(context.draft / "records.parquet")
     pd.DataFrame(figures).to_parquet(context.draft / "measures.parquet")
+
+
+def _scored(job: jobs.Measure) -> pd.DataFrame:
+    """An attack's sources are scored once for all methods, since purifying them is slow."""
+    records = pd.read_parquet(job.scores / "records.parquet")
+    if job.clean_scores:
+        keys = ["sample_id", "classifier"]
+        clean = pd.read_parquet(job.clean_scores / "records.parquet")
+        before = records[keys].merge(clean, "left", keys)["prediction"]
+        records["source_prediction"] = before.astype("Int64")
+    return records
 
 
 def _copies(own: pd.DataFrame, data: Dataset, folder: Path) -> "pd.Series[str]":

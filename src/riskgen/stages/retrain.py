@@ -78,13 +78,15 @@ def _generated(additions: jobs.Additions) -> pd.DataFrame:
 
 
 def _candidates(measures: Path, target: str, keep: str) -> pd.DataFrame:
-    """The target's failures first. Within those and within the rest, categories take turns."""
+    """Lasting failures, other errors, then the rest. Within each, categories take turns."""
     rows = pd.read_parquet(measures / "records.parquet")
     rows = rows[rows["classifier"] == target]
-    if keep == "judged":
+    if keep == "lasting":
+        rows = rows[rows["lasting"].fillna(False)]
+    if keep != "all":
         rows = rows[rows["kept"].fillna(False) & (rows["copy_of"] == "")]
-    rows = rows.assign(right=rows["prediction"] == rows["label"])
-    return rows.sort_values(["right", "position", "label"])[["file", "label", "sha256"]]
+    rows = rows.assign(right=rows["prediction"] == rows["label"], fleeting=~rows["stays_wrong"])
+    return rows.sort_values(["right", "fleeting", "position", "label"])[["file", "label", "sha256"]]
 
 
 def _real(data: Dataset, count: int) -> pd.DataFrame:

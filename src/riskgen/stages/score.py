@@ -12,18 +12,22 @@ from torch import Tensor
 from riskgen.data.dataset import Images
 from riskgen.errors import UserError
 from riskgen.evaluation.quality import distortion
+from riskgen.evaluation.retakes import stays_wrong
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, predicted
 from riskgen.models.gradcam import gradcam
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.files import file_hash, remove
 from riskgen.runtime.noise import Noise
+from riskgen.runtime.seeds import derive_seed
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
 from riskgen.stages.features import features, has_features
 from riskgen.stages.shards import load_purifier
 from riskgen.study import jobs
 from riskgen.study.config import DEFENDED
+
+NULLABLE = {"judge": "Int64", "source_prediction": "Int64", "stays_wrong": "boolean"}
 
 
 @torch.no_grad()
@@ -39,9 +43,12 @@ def score(job: jobs.Score, context: Context) -> None:
     if job.attacked:
         first = table[: jobs.GRADCAM_IMAGES]
         _save_gradcam(classifiers[job.attacked], first, hardware, context.draft)
-    answers, facts = _classified(job, classifiers, table, hardware)
-    records = [table.assign(**facts, classifier=k, prediction=each) for k, each in answers.items()]
-    pd.concat(records).astype({"judge": "Int64"}).to_parquet(
+    records = [
+        table.assign(classifier=name, **answers)
+        for name, answers in _classified(job, classifiers, table, hardware).items()
+    ]
+    absent = dict.fromkeys(NULLABLE.keys() - records[0].columns)
+    pd.concat(records).assign(**absent).astype(NULLABLE).to_parquet(
         context.draft / "records.parquet", index=False
     )
 
@@ -71,27 +78,43 @@ def _judged(
 
 def _classified(
     job: jobs.Score, classifiers: dict[str, Classifier], table: pd.DataFrame, hardware: Hardware
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Each classifier's answers, and each image's distortion."""
+) -> dict[str, dict[str, np.ndarray]]:
+    """For each classifier, its answers and each image's distortion."""
     images, purifier = Images(table), load_purifier(job.purifier, hardware)
-    is_attack = job.sources and job.manifests
-    sources = Images(pd.DataFrame({"file": table["source_file"]})) if is_attack else None
+    altered = job.manifests and table["source_file"].ne("").all()
+    sources = Images(pd.DataFrame({"file": table["source_file"]})) if altered else None
+    labels = torch.tensor(table["label"].to_numpy(), device=hardware.device)
 
-    def work(rows: Sequence[int]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def work(rows: Sequence[int]) -> dict[str, dict[str, Tensor]]:
         batch = to_tensor(images[rows], hardware.device)
-        answers = {name: predicted(each(batch)) for name, each in classifiers.items()}
-        if purifier:
-            # Noise that no attack has seen.
-            ids = table["sample_id"].iloc[list(rows)].tolist()
-            cleaned = purifier(batch, Noise.of(job.seed, ids, hardware.device).stream("scoring"))
-            answers |= {k + DEFENDED: predicted(each(cleaned)) for k, each in classifiers.items()}
-        facts = distortion(batch, to_tensor(sources[rows], hardware.device)) if sources else {}
-        return answers, facts
+        # Under a name of its own, so that no stream of a method can give the same numbers.
+        ids = table["sample_id"].iloc[list(rows)].tolist()
+        noise = Noise.of(derive_seed(job.seed, "scoring"), ids, hardware.device)
+        before = to_tensor(sources[rows], hardware.device) if sources else None
+        facts = {} if before is None else distortion(batch, before)
+        cleaned = purifier and purifier(batch, noise)
+        found = {}
+        for name, classifier in classifiers.items():
+            found[name] = facts | _answers(classifier, batch, before, labels[list(rows)], noise)
+            if cleaned is not None:
+                found[name + DEFENDED] = facts | {"prediction": predicted(classifier(cleaned))}
+        return found
 
     sizes = [images[[0]].shape[1:3], *(each.working_size for each in classifiers.values())]
     parts = list(in_batches(range(len(table)), hardware.batch_size(max(sizes)), work))
-    answers, facts = (_joined(each) for each in zip(*parts, strict=True))
-    return answers, facts
+    return {name: _joined([part[name] for part in parts]) for name in parts[0]}
+
+
+def _answers(
+    classifier: Classifier, images: Tensor, sources: Tensor | None, labels: Tensor, noise: Noise
+) -> dict[str, Tensor]:
+    answers = {"prediction": predicted(classifier(images))}
+    if sources is not None:
+        answers["source_prediction"] = predicted(classifier(sources))
+    lasts = answers["stays_wrong"] = answers["prediction"] != labels
+    if len(wrong := lasts.nonzero()[:, 0]):
+        lasts[wrong] = stays_wrong(classifier, images[wrong], labels[wrong], noise.select(wrong))
+    return answers
 
 
 def _save_gradcam(target: Classifier, rows: pd.DataFrame, hardware: Hardware, folder: Path) -> None:

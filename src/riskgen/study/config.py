@@ -193,7 +193,7 @@ class Retraining(Settings):
     seeds: Count = 3
     targets: Names | None = None
     methods: Names | None = None
-    keep: Literal["judged", "all"] = "judged"
+    keep: Literal["judged", "lasting", "all"] = "judged"
     images: Count | None = None
     rounds: Annotated[Count, Field(le=MAX_ROUNDS)] = 1
     mixup: Positive | None = 1.0

@@ -1,6 +1,6 @@
 """Tables and figures that a study lays out for itself."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from riskgen.study.schema import Count, Names, Settings
 
@@ -10,6 +10,8 @@ Measure = Literal[
     "clean_accuracy",
     "error_on_correct",
     "verified",
+    "lasting",
+    "shared",
     "agreement",
     "distinct",
     "copies",
@@ -68,6 +70,18 @@ class TableSpec(Pick):
     def cells(self) -> list[list[Pick]]:
         columns = [pick for _, pick in leaves(self.columns)]
         return [[self.merged(row).merged(c) for c in columns] for _, row in leaves(self.rows)]
+
+    def of_lasting_failures(self) -> "TableSpec":
+        """The same layout, where each error rate counts only the failures that last."""
+
+        def changed(pick: dict[str, Any]) -> dict[str, Any]:
+            nested = {
+                k: [*map(changed, pick[k])] for k in ("rows", "columns", "parts") if k in pick
+            }
+            return pick | nested | ({"measure": "lasting"} if pick["measure"] == "error" else {})
+
+        title = f"{self.title}, counting only lasting failures as errors"
+        return TableSpec(**changed(self.model_dump()) | {"title": title})
 
 
 class FigureSpec(Pick):

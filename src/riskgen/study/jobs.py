@@ -214,6 +214,7 @@ class RunPilot(Job):
 
 class Score(Job):
     stage = "score:score"
+    version = 2
     manifests: list[Path]
     count: int  # per category when generating
     sources: Path | None
@@ -227,8 +228,10 @@ class Score(Job):
 
 class Measure(Job):
     stage = "measure:measure"
+    version = 2
     scores: Path
     target: str
+    unseen: list[str]  # the other classifiers that scored the images and had no part in them
     data: Path
     predictions: Path
     verdicts: list[Path]

@@ -14,6 +14,8 @@ const images = data.sets
       prediction: set.prediction[at],
       judge: set.judge[at],
       copyOf: set.copy_of[at],
+      alreadyWrong: set.already_wrong[at],
+      staysWrong: set.stays_wrong[at],
     })),
   )
   .sort((a, b) => a.at - b.at);
@@ -39,6 +41,7 @@ const allVerdicts = () => Object.entries({ ...data.verdicts, ...edits }).filter(
 
 function stateOf(image) {
   if (image.prediction === image.label) return "correct";
+  if (image.alreadyWrong) return "already";
   const verdict = verdictOf(image.hash);
   if (!verdict && image.judge === null) return "unjudged";
   return (verdict ? verdict === "accept" : image.judge === image.label) ? "verified" : "rejected";
@@ -47,6 +50,7 @@ function stateOf(image) {
 function isWanted(image, set, category, state) {
   if (set === "" ? image.set.control && hasMethods : image.number !== Number(set)) return false;
   if (category && image.set.names[image.label] !== category) return false;
+  if (state === "lasting") return image.staysWrong && stateOf(image) === "verified";
   if (state === "copy") return image.copyOf !== "";
   if (state === "reviewed") return verdictOf(image.hash) !== "";
   return !state || stateOf(image) === state;
