@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from riskgen.study.schema import Count, NonNegative, Positive, Settings, Share, Side
 
-Augment = Literal["none", "flip", "shift", "noisy", "grain", "cifar", "domainbed"]
+Augment = Literal["none", "flip", "crop", "shift", "noisy", "grain", "cifar", "domainbed"]
 
 
 class Training(Settings):

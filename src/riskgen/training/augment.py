@@ -19,10 +19,10 @@ DESTROYED_ONE_IN = 16
 def augmented(images: Tensor, kind: Augment) -> Tensor:
     if kind == "domainbed":
         return _domainbed(images)
-    if kind in ("flip", "cifar"):
+    if kind in ("flip", "crop", "cifar"):
         images = images.where(per_image(_uniform(images) < 0.5), images.flip(3))
-    if kind in ("shift", "cifar"):
-        images = _shifted(images, max(1, images.shape[2] // (8 if kind == "cifar" else 14)))
+    if kind in ("shift", "crop", "cifar"):
+        images = _shifted(images, max(1, images.shape[2] // (14 if kind == "shift" else 8)))
     if kind == "cifar":
         images = _rotated(images, math.radians(CIFAR_DEGREES) * (2 * _uniform(images) - 1))
     if kind == "noisy":
