@@ -26,7 +26,7 @@ from riskgen.methods.riskydiff import riskydiff
 from riskgen.models.schedule import Estimate
 from riskgen.runtime.devices import Hardware
 from riskgen.study.config import Compute
-from riskgen.study.methods import RiskyDiff
+from riskgen.study.generators import RiskyDiff
 
 RECIPES = {"paper": RiskyDiff(recipe="paper"), "fast": RiskyDiff(recipe="fast", scale=10)}
 

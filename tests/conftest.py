@@ -54,9 +54,10 @@ def clothes(fashion):
 @pytest.fixture(scope="session")
 def models(fashion_run, fashion):
     prompts = [category.prompt for category in fashion.card.classes]
+    unclip = Unclip(BUILTIN / "fashion-unclip", CPU)
     return Models(
         classifier=Classifier.load(fashion_run / "classifiers/cnn", CPU),
         ddpm=Ddpm(BUILTIN / "fashion-ddpm", CPU),
-        unclip=Unclip(BUILTIN / "fashion-unclip", CPU),
-        text_embeds=text_embeddings(BUILTIN / "fashion-unclip", None, prompts, CPU),
+        backbone=unclip,
+        text_embeds=text_embeddings(BUILTIN / "fashion-unclip/image_encoder", None, prompts, CPU),
     )

@@ -49,7 +49,12 @@ def small_study(**changes):
                 "targets": [ODD],
                 "per_category": 2,
                 "methods": {
-                    "riskydiff": {"diffusion": "unclip", "steps": 3, "pilot_images": 4},
+                    "riskydiff": {
+                        "diffusion": "unclip",
+                        "steps": 3,
+                        "scale": "auto",
+                        "pilot_images": 4,
+                    },
                     "unguided": {"diffusion": "unclip", "steps": 3},
                 },
                 "retrain": {"seeds": 1, "methods": ["riskydiff"]},

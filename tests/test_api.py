@@ -29,7 +29,9 @@ def test_generate(models, clothes):
         "per_category": 2,
         **HALF,
     }
-    risky = riskgen.generate(models.classifier.network, *clothes, pilot_images=10, **settings)
+    risky = riskgen.generate(
+        models.classifier.network, *clothes, scale="auto", pilot_images=10, **settings
+    )
     control = riskgen.generate(models.classifier.network, *clothes, "unguided", **settings)
     assert risky.images.shape == (20, 3, 28, 28) and risky.pilot.chosen["scale"] > 0
     assert risky.wrong.sum() > control.wrong.sum() + 4

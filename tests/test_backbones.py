@@ -51,7 +51,13 @@ def test_compact_backbones_train_on_a_users_folder_and_run():
         "a": {"images": 2, "methods": {"taigen": {"diffusion": "ddpm"}}},
     }
     backbones = {kind: {"train": train | {"kind": kind}} for kind in ("unclip", "ddpm")}
-    root = run_study(study(backbones, experiments, {"path": clothes_folder("p"), "judge": "none"}))
+    root = run_study(
+        study(
+            backbones,
+            experiments,
+            {"path": clothes_folder("p"), "judge": "none", "holder": "builtin:judge-cnn"},
+        )
+    )
     assert samples(root)["experiment"].value_counts().to_dict() == {"g": 3, "a": 2}
     index = json.loads((root / "backbones/unclip/model_index.json").read_text())
     assert index["_class_name"] == "StableUnCLIPImg2ImgPipeline"
@@ -59,8 +65,14 @@ def test_compact_backbones_train_on_a_users_folder_and_run():
 
 def test_mismatched_or_incomplete_backbones_are_refused():
     generate = {"e": {"per_category": 1, "methods": {"unguided": {}}}}
-    with pytest.raises(UserError, match="is an unconditional pixel DDPM, but"):
-        run_study(study({"b": "builtin:fashion-ddpm"}, generate), rules=["open_backbone"])
+    for row in [
+        {"advdiff": {}},
+        {"unguided": {"source": "prompt"}},
+        {"riskydiff": {"conformity": 1}},
+    ]:
+        config = study({"b": "builtin:fashion-ddpm"}, {"e": {"per_category": 1, "methods": row}})
+        with pytest.raises(UserError, match="is an unconditional pixel DDPM, but"):
+            run_study(config, rules=["open_backbone"])
 
     folder = shutil.copytree(BUILTIN / "fashion-unclip", Path("mixed"))
     weights = folder / "image_encoder/model.safetensors"
@@ -125,7 +137,9 @@ def test_open_clip_supplies_raw_text_embeddings_only_if_it_is_the_same_model():
     folder = shutil.copytree(REFERENCE / "riskydiff/backbone", Path("backbone"))
 
     def embed():
-        return text_embeddings(folder, ("tiny-clip.json", Path("clip.safetensors")), ["cat"], CPU)
+        return text_embeddings(
+            folder / "image_encoder", ("tiny-clip.json", Path("clip.safetensors")), ["cat"], CPU
+        )
 
     with pytest.raises(UserError, match="not the model behind"):
         embed()

@@ -14,15 +14,17 @@ from riskgen.methods.aca import fit_null_text, invert
 from riskgen.methods.autoattack import _seed
 from riskgen.methods.interface import Models
 from riskgen.methods.purifier import Purifier
-from riskgen.models.schedule import Estimate
-from riskgen.models.unclip import Condition, Step
+from riskgen.models.latent import Condition
+from riskgen.models.schedule import Estimate, Step
 from riskgen.runtime.tensors import as_saved, to_pixels
-from riskgen.study.methods import METHODS, Aca
+from riskgen.study.attacks import Aca
+from riskgen.study.methods import METHODS
 
 EPS = 24 / 255
 # Settings, the control's changes to them, and whether the result stays within `eps`.
 BEHAVIOUR = {
     "riskydiff": ({"scale": 2.5}, {"scale": 0}, False),
+    "floor": ({}, {"psnr": 99}, False),
     "advdiff": (
         {"steps": 6, "guided_share": 0.5, "rounds": 2},
         {"scale": 0, "restart_scale": 0},
@@ -182,12 +184,18 @@ def test_joint_takes_half_a_step_each_way():
 
 def still_backbone():
     """Latents are pixels, sampling leaves them alone, and the start is grey."""
+
+    def still(z, step, *_):
+        return Estimate.from_noise(z, 0 * z, step.signal)
+
     return SimpleNamespace(
         size=2,
         latent_shape=lambda size: (1, 1, 2),
         steps=lambda count: [Step(0, 0.9, 0.9)] * count,
         text_condition=lambda prompts: Condition(*[torch.zeros(len(prompts), 1)] * 3),
-        estimate=lambda z, step, condition, cfg: Estimate.from_noise(z, 0 * z, step.signal),
+        estimate=still,
+        denoiser=lambda condition, cfg: still,
+        pure_noise=lambda noise, first: noise,
         decode=lambda z: z,
         encode=lambda images: images[:, :, :1],
     )
@@ -205,13 +213,13 @@ def test_advdiff_worked_example(grey_start):
     first = GREY + 0.01 * guidance(GREY)
     restart = GREY + 0.02 * guidance(first)
     settings = {"steps": 5, "rounds": 2, "scale": 0.01, "restart_scale": 0.02}
-    made = apply("advdiff", linear(unclip=still_backbone()), GREY, FIRST, **settings)
+    made = apply("advdiff", linear(backbone=still_backbone()), GREY, FIRST, **settings)
     assert torch.allclose(made, restart + 0.01 * guidance(restart))
 
 
 def test_advdiffuser_stays_in_its_box_and_stops_when_wrong(grey_start):
     def run(bias):
-        models = linear(bias, unclip=still_backbone())
+        models = linear(bias, backbone=still_backbone())
         return (apply("advdiffuser", models, GREY, FIRST, steps=1) - GREY).flatten().tolist()
 
     assert run(-3.0) == pytest.approx([0.04, -0.04], abs=1e-6)  # 0.4 * (1 - 0.9)
@@ -219,7 +227,7 @@ def test_advdiffuser_stays_in_its_box_and_stops_when_wrong(grey_start):
 
 
 def test_aca_worked_example():
-    models = linear(unclip=still_backbone())
+    models = linear(backbone=still_backbone())
     made = apply("aca", models, GREY, FIRST, steps=1, cfg=1, iterations=3, fidelity=0)
     assert (made - GREY).flatten().tolist() == pytest.approx(
         [0.1, -0.1], abs=1e-5

@@ -59,10 +59,12 @@ def test_the_page_says_what_the_records_say_and_travels_alone(root, page):
     page.goto(Path(shutil.copy(root / "report.html", ".")).resolve().as_uri())
     rows = samples(root).assign(wrong=lambda each: each["prediction"] != each["label"])
     errors = 100 * rows.groupby("method")["wrong"].mean()
-    first = page.locator("#summary article p").first
+    first = page.locator("#summary .made article").first
+    lasting = 100 * rows.query("method == 'riskydiff'")["lasting"].mean()
+    expect(first).to_contain_text(f"{lasting:.0f}% of 60 images from riskydiff are lasting")
     expect(first).to_contain_text(f"{ODD} gets {errors['riskydiff']:.0f}% of 60 images")
     expect(first).to_contain_text(f"against {errors['unguided']:.0f}% from its control")
-    expect(first).to_be_in_viewport(ratio=1)
+    expect(page.locator("#summary article p").first).to_be_in_viewport(ratio=1)
     audit = pd.read_csv(root / "tables/judges.csv", index_col=1)["%"].filter(like="destroyed")
     shown = re.search(r"up to (\d+)% of destroyed", page.locator("#summary").inner_text())
     assert int(shown[1]) == pytest.approx(audit.str.split().str[0].astype(float).max(), abs=0.6)

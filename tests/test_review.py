@@ -70,7 +70,7 @@ def test_the_judge_may_not_share_the_targets_weights(target, judge):
 def test_verdicts_replace_the_judges_and_remake_no_image(judge):
     config = attack_study(FASHION | {"judge": judge, "limit": {"train": 600, "val": 9, "test": 60}})
     before, times = samples(root := run_study(config)), image_times(root)
-    wrong = before[before["prediction"] != before["label"]]
+    wrong = before.query("prediction != label and source_prediction == label")
     verified = wrong["judge"] == wrong["label"]
     overruled = wrong.assign(verdict=np.where(verified, "Reject", "Accept"))[:-2]
     overruled.to_csv("verdicts.csv", sep=";", index=False)
@@ -163,7 +163,8 @@ def test_the_export_loads_in_torchvision_and_hugging_face(monkeypatch):
     clothes_folder("d", 60, ["T-shirt", "bag", "pullover"])
     Path("d/pullover").rename("d/bullet train")
     root = run_study(attack_study({"path": "d", "judge": "builtin:judge-cnn"}))
-    rows = samples(root).query("prediction != label and judge == label").set_index("sample_id")
+    rows = samples(root).query("prediction != label == judge == source_prediction")
+    rows = rows.set_index("sample_id")
     assert "bullet train" in set(rows["label_name"])
 
     folder = ImageFolder(root / "failures/e")

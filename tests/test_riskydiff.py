@@ -11,14 +11,15 @@ from torch import nn
 from riskgen.data.images import View
 from riskgen.methods.guidance import risky_direction
 from riskgen.methods.interface import Batch, Models
-from riskgen.methods.riskydiff import default_scale, denoise, riskydiff
-from riskgen.methods.screening import draw_embeddings, risk_of
+from riskgen.methods.riskydiff import Course, denoise, riskydiff, usual_scale
 from riskgen.models.cards import Conventions
 from riskgen.models.classifier import Classifier
 from riskgen.models.networks import IMAGENET_MEAN, IMAGENET_STD
 from riskgen.models.unclip import Unclip
 from riskgen.runtime.noise import Noise
-from riskgen.study.methods import RiskyDiff, Unguided
+from riskgen.sources.embeddings import draw_embeddings
+from riskgen.sources.interface import risk_of
+from riskgen.study.generators import RiskyDiff, Unguided
 from riskgen.training.error_predictor import fit_error_predictor
 
 BACKBONE = REFERENCE / "riskydiff/backbone"
@@ -49,7 +50,7 @@ def test_every_step_matches_the_authors_sampler(case, scale, conformity, monkeyp
     unclip = Unclip(BACKBONE, CPU)
     models = Models(
         classifier=Classifier(network, conventions),
-        unclip=unclip,
+        backbone=unclip,
         text_embeds=TRACE["category_text_embed"].expand(5, -1),
     )
     seen, estimate, decode = [], unclip.estimate, unclip.decode
@@ -84,7 +85,9 @@ def test_unguided_sampling_is_diffusers_own(prediction, tmp_path):
     noise = torch.randn(embeds.shape, generator=torch.Generator().manual_seed(1))
     unclip = Unclip(folder, CPU)
     condition = unclip.condition(["cat"] * 2, embeds, noise)
-    ours = denoise(unclip, TRACE["z_T"], condition, Unguided(recipe="paper", steps=4))
+    ours = denoise(
+        unclip, TRACE["z_T"], Course(condition, unclip.steps(4)), Unguided(recipe="paper", steps=4)
+    )
     assert (ours - theirs).norm() / theirs.norm() < 1e-4
 
 
@@ -107,8 +110,9 @@ def test_scale_zero_is_the_control(models, clothes):
 
 
 def test_scale_follows_the_latents_size():
-    assert default_scale(4 * 64 * 64) == 10
-    assert default_scale(784) == pytest.approx(2.2, abs=0.02)
+    paper = RiskyDiff(recipe="paper")
+    assert usual_scale(4 * 64 * 64, None, paper) == 10
+    assert usual_scale(784, None, paper) == pytest.approx(2.2, abs=0.02)
 
 
 def test_a_certain_classifier_still_guides_and_a_flat_one_is_counted(models, clothes):
@@ -116,7 +120,7 @@ def test_a_certain_classifier_still_guides_and_a_flat_one_is_counted(models, clo
     latents, settings = models.unclip.encode(images), RiskyDiff(recipe="paper", conformity=0)
     for factor, length, zeros in [(1e4, 1.0, 0), (0.0, 0.0, 1)]:
         scaled = Models(
-            unclip=models.unclip, classifier=lambda x, k=factor: k * models.classifier(x)
+            backbone=models.unclip, classifier=lambda x, k=factor: k * models.classifier(x)
         )
         batch = make_batch(images, labels)
         direction, _ = risky_direction(latents, batch, scaled, settings)

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slurm
 METHOD = """
 import os, pathlib, time
 from riskgen.methods.gradient_attacks import pgd
-from riskgen.study.methods import Pgd
+from riskgen.study.attacks import Pgd
 
 batches = 0
 
@@ -82,7 +82,9 @@ def test_a_study_survives_a_cancelled_shard_and_equals_a_local_run():
 
     jobs = submissions()
     for job in jobs:
-        computes = re.match("rule_(train|predict|embed|generate|attack|score)", job["Comment"])
+        computes = re.match(
+            "rule_(train|predict|embed|screen|generate|attack|score)", job["Comment"]
+        )
         expected = ("cards", "gres:gpu:fake:1") if computes else ("main", None)
         assert (job["Partition"], job.get("TresPerJob")) == expected, job
         assert job["NumTasks"] == "1"

@@ -10,7 +10,7 @@ from riskgen.methods.taigen import taigen
 from riskgen.models.ddpm import to_signed
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import as_saved
-from riskgen.study.methods import Taigen
+from riskgen.study.attacks import Taigen
 
 SHORT = {"recipe": "paper", "t": 12, "window": [10, 3], "iterations": 3, "eps": "16/255"}
 

@@ -177,7 +177,9 @@ def test_adding_training_to_a_ready_made_models_study_remakes_no_image(fashion_r
     generate = {"targets": "mine", "per_category": 2, "methods": {"riskydiff": {"scale": 3}}}
     config = {
         "study": "s",
-        "datasets": {"d": {"path": clothes_folder("d", 20), "judge": "none"}},
+        "datasets": {
+            "d": {"path": clothes_folder("d", 20), "judge": "none", "holder": "builtin:judge-cnn"}
+        },
         "classifiers": {"mine": mine},
         "diffusion": {"unclip": "builtin:fashion-unclip"},
         "experiments": {"g": generate},

@@ -23,8 +23,6 @@ slurm-requeue: true # after a pre-emption
 
 # Jobs of a few seconds share a submission.
 groups:
-  fit_error_predictor: screening
-  screen: screening
   metrics: metrics
   table: tables
   figure: tables

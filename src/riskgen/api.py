@@ -14,23 +14,22 @@ from torch import Tensor, nn
 from riskgen.data.images import View
 from riskgen.errors import UserError
 from riskgen.methods.interface import Models
-from riskgen.methods.pilot import pilot_samples, run_pilot
+from riskgen.methods.pilot import run_pilot
 from riskgen.methods.running import Samples, propose
-from riskgen.methods.screening import Drawer, sample_ids
+from riskgen.models.backbone import Backbone
 from riskgen.models.cards import BackboneCard, Conventions
-from riskgen.models.classifier import Classifier, predicted
+from riskgen.models.classifier import Classifier, framed, predicted
 from riskgen.planning import origins
-from riskgen.planning.assets import fetched
+from riskgen.planning.assets import fetched, opening
 from riskgen.planning.graph import Graph
 from riskgen.runtime.devices import Hardware, in_batches
-from riskgen.runtime.tensors import to_tensor
+from riskgen.runtime.tensors import as_saved, to_tensor
+from riskgen.sources.interface import Chooser, Material, Photos, chooser_of, sample_ids
 from riskgen.stages.context import run_job
-from riskgen.study import jobs
 from riskgen.study.config import ClassifierSpec, Compute, DiffusionSpec, MethodRow
 from riskgen.study.load import validated
-from riskgen.study.methods import RiskyDiff, Unguided
 from riskgen.study.pilot import Pilot
-from riskgen.training.error_predictor import fit_error_predictor
+from riskgen.study.sources import first_possible
 
 DOWNLOADS = Path("resources")
 
@@ -75,39 +74,34 @@ def generate(
     *,
     per_category: int,
     judge: nn.Module | None = None,
+    holder: nn.Module | None = None,
+    other_targets: Sequence[nn.Module] = (),
     seed: int = 0,
     **settings: Any,
 ) -> Result:
     """Generate hard images of each category in `labels`. `images` are validation images.
 
-    `judge` takes the same input as `model`. It only helps the pilot to choose the scale.
+    The other modules take the same input as `model`. `holder` keeps the label while guidance
+    pushes against `model` and `other_targets`, and `judge` helps a pilot to choose the scale.
     """
     run = _Run(model, images, labels, method, "generate", seed, settings)
-    options, device = run.row.settings, run.hardware.device
+    options, models = run.row.settings, run.models
+    if options.choosing.validation_fraction != 1:
+        raise UserError("`validation_fraction` is for studies. Here, give fewer images.")
+    models.holder = None if holder is None else run.wrapped(holder)
+    models.other_targets = [run.wrapped(each) for each in other_targets]
+    if options.needs_text and "embeddings" in run.card.offers:
+        models.text_embeds = run.text_embeddings().to(run.hardware.device)
+
     prompts = {label: run.prompt(label) for label in run.labels.unique().tolist()}
-    embeds = torch.zeros(len(run.labels), 0)
-    predictor, max_draws, pilot = None, 1, None
-    if isinstance(options, Unguided):
-        if options.validation_fraction != 1:
-            raise UserError("`validation_fraction` is for studies. Here, give fewer images.")
-        embeds = run.over(run.models.unclip.image_encoder, run.images)
-        if options.needs_text:
-            run.models.text_embeds = run.text_embeddings().to(device)
-    if isinstance(options, RiskyDiff) and options.screening:
-        wrong = run.clean_predictions != run.labels
-        predictor = fit_error_predictor(embeds, wrong, options.predictor, seed)
-        max_draws = options.max_draws
-    draw = Drawer(embeds, run.labels, seed, predictor, max_draws)
-    if isinstance(options, RiskyDiff) and options.scale == "auto":
+    source, pilot = run.source(), None
+    if options.needs_pilot:
         checker = None if judge is None else run.wrapped(judge)
-        trial = pilot_samples(run.row, run.models, prompts, draw)
-        pilot = run_pilot(run.row, run.models, checker, trial, seed, run.hardware)
+        pilot = run_pilot(run.row, models, checker, prompts, source, seed, run.hardware)
         run.row = run.row.changed(**pilot.chosen)
     ids = {label: sample_ids(label, per_category) for label in prompts}
-    chosen = torch.cat([draw(label, each).embeds for label, each in ids.items()])
-    wanted = [label for label in prompts for _ in range(per_category)]
-    flat_ids = [sample_id for each in ids.values() for sample_id in each]
-    samples = Samples(flat_ids, wanted, [prompts[k] for k in wanted], lambda at: chosen[list(at)])
+    with torch.no_grad():
+        samples = Samples.chosen(ids, prompts, *source)
     return run.result(samples, pilot)
 
 
@@ -130,7 +124,7 @@ class _Run:
         self.hardware = Hardware.of(validated(Compute, taken(Compute.model_fields), "The call"))
         described = taken(["mean", "std", "cam_layer"]) | {"size": settings.pop("input_size", None)}
         self.spec = validated(ClassifierSpec, described | {"model": "python:-:-"}, "The model")
-        backbone = taken(["revision", "text_tower", "head_width"])
+        backbone = taken(["revision", "text_tower", "head_width", "ip_adapter", "tiny_autoencoder"])
         if "diffusion" in settings:
             settings["diffusion"] = backbone["path"] = str(settings["diffusion"])
         named = {"method": method, "generates": kind == "generate"}
@@ -143,17 +137,43 @@ class _Run:
             if "path" not in backbone:
                 raise UserError(f"'{method}' needs `diffusion`: a hub id, a folder or a builtin.")
             self.backbone_spec = validated(DiffusionSpec, backbone, "The backbone")
-            self._add_backbone(self.row.info.backbone)
+            self._add_backbone()
 
-    def _add_backbone(self, kind: str) -> None:
-        spec, name = self.backbone_spec, str(self.backbone_spec.path)
-        self.backbone = _local(origins.backbone_origin(name, spec.revision))
-        job = jobs.OpenBackbone(
-            name=name, source=self.backbone, kinds=[kind], head_width=spec.head_width
+    def _add_backbone(self) -> None:
+        spec, name, graph = (
+            self.backbone_spec,
+            str(self.backbone_spec.path),
+            Graph(DOWNLOADS, DOWNLOADS),
         )
+        source = fetched(graph, origins.backbone_origin(name, spec.revision))
+        job = opening(graph, name, spec, source, self.row.backbone_needs)
+        for path in job.paths():
+            _present(graph, path)
         with TemporaryDirectory() as scratch:
             run_job(job, Path(scratch, "backbone"), Compute())
-            self.models.add_backbone(BackboneCard.read(Path(scratch, "backbone")), self.hardware)
+            self.card = BackboneCard.read(Path(scratch, "backbone"))
+            self.models.backbone = Backbone.load(self.card, self.hardware)
+
+    @torch.no_grad()
+    def source(self) -> tuple[Chooser, Photos]:
+        """The given images serve both for validation and to start from."""
+        name, choosing, side = "prompt", self.row.settings.choosing, min(self.images.shape[2:])
+        if self.row.info.backbone:
+            name = first_possible(self.row.sources, self.card.offers)
+            side = choosing.size or self.card.side_for(side)
+        view = View(size=(side, side), short_side=side, interpolation="bicubic")
+        photos = Photos(self.labels, lambda at: as_saved(framed(self.images[list(at)], view)))
+        material = Material(
+            choosing,
+            self.seed,
+            self.hardware,
+            pool=photos,
+            validation=photos,
+            embeds=lambda: self.over(self.models.latent.image_encoder, self.images),
+            classifier=self.models.classifier if choosing.predictor else None,
+            wrong=self.clean_predictions != self.labels if choosing.predictor else None,
+        )
+        return chooser_of(name, material), photos
 
     @torch.no_grad()
     def wrapped(self, model: nn.Module) -> Classifier:
@@ -171,7 +191,7 @@ class _Run:
         return classifier.requires_grad_(False)
 
     def prompt(self, label: int) -> str:
-        if self.row.info.backbone != "unclip":
+        if not self.row.info.backbone or "prompts" not in self.card.offers:
             return ""
         if self.names is None or label >= len(self.names):
             raise UserError(f"'{self.row.method}' needs `class_names`, one for each output.")
@@ -181,8 +201,9 @@ class _Run:
         from riskgen.models.clip import text_embeddings
 
         tower = origins.text_tower_origin(self.backbone_spec)
-        clip = tower and (tower[0], _local(tower[1]))
-        return text_embeddings(self.backbone, clip, list(self.names), self.hardware)
+        graph = Graph(DOWNLOADS, DOWNLOADS)
+        clip = tower and (tower[0], _present(graph, fetched(graph, tower[1])))
+        return text_embeddings(self.card.encoder, clip, list(self.names), self.hardware)
 
     @torch.no_grad()
     def over(self, function: Any, images: Tensor) -> Tensor:
@@ -217,9 +238,7 @@ def _checked(images: Tensor, labels: Tensor | Sequence[int]) -> tuple[Tensor, Te
     return (images.clamp(0, 1) * 255).round() / 255, labels
 
 
-def _local(origin: origins.Origin) -> Path:
-    graph = Graph(DOWNLOADS, DOWNLOADS)
-    path = fetched(graph, origin)
+def _present(graph: Graph, path: Path) -> Path:
     if not path.exists():
         if path not in graph.nodes:
             raise UserError(f"{path} does not exist.")

@@ -1,6 +1,5 @@
 """`riskgen check`: rehearses a study on a few images, in a folder that is thrown away."""
 
-import math
 import resource
 import sys
 import tempfile
@@ -21,16 +20,12 @@ from riskgen.planning.plan import make_plan
 from riskgen.planning.targets import asked_for
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
-from riskgen.study.config import RESULTS, Compute, MethodRow, Study
-from riskgen.study.methods import AdvDiff, RiskyDiff, Taigen
+from riskgen.study.config import RESULTS, Compute, Study
 from riskgen.study.pilot import most_pilot_images
 from riskgen.workflow.status import duration
 
 SAMPLE_IMAGES = 400
 TRAINING_STEPS = 4
-# A method's time grows in step with each of these, so a short run can be scaled up.
-REPEATS = ("steps", "iterations", "queries", "copies", "probes", "votes", "inversion_iterations")
-SHORT = 2
 
 
 class Rehearsal:
@@ -129,7 +124,8 @@ def _classifier(rehearsal: Rehearsal, name: str) -> str:
 def _method(rehearsal: Rehearsal, shards: list[tuple[Path, jobs.Shard]]) -> float:
     """Times one shortened batch, and returns the seconds that all the shards would take."""
     output, job = shards[0]
-    row, factor = _shortened(job.row, bool(job.purifier))
+    shorter, factor = job.row.settings.shortened(bool(job.purifier))
+    row = job.row.changed(**shorter)
     changes: dict[str, Any] = {"row": row, "pilot": None, "one_batch": True}
     if job.purifier:
         changes["purifier"] = job.purifier.model_copy(update={"t": 1})
@@ -148,29 +144,6 @@ def _method(rehearsal: Rehearsal, shards: list[tuple[Path, jobs.Shard]]) -> floa
         flush=True,
     )
     return total
-
-
-def _shortened(row: MethodRow, defended: bool) -> tuple[MethodRow, float]:
-    settings = row.settings
-    if isinstance(settings, Taigen) and not settings.through_denoiser:
-        first, last = settings.window
-        t = min(settings.t, 4)
-        attacked = max(1, round((first - last + 1) * t / settings.t))
-        return row.changed(t=t, window=[t, t - attacked + 1]), settings.t / t
-    values = settings.model_dump()
-    if isinstance(settings, Taigen):
-        return row.changed(steps=1), len(settings.levels)
-    if isinstance(settings, RiskyDiff):
-        steps = settings.steps + settings.finishing_steps
-        return row.changed(steps=SHORT, finishing_steps=0, scale=None), steps / SHORT
-    if isinstance(settings, AdvDiff):
-        return row.changed(steps=5, rounds=1), settings.steps / 5 * settings.rounds
-    changes = {key: min(values[key], SHORT) for key in REPEATS if values.get(key)}
-    short = row.changed(**changes)
-    if defended:
-        return short, settings.purifications() / short.settings.purifications()
-    nested = changes.keys() & {"steps", "iterations", "probes"} or changes.keys()
-    return short, math.prod(values[key] / changes[key] for key in nested)
 
 
 def _peak_memory() -> str:

@@ -46,35 +46,11 @@ rule embed_text:
         "../scripts/run_job.py"
 
 
-FIT_ERROR_PREDICTOR = Planned("fit_error_predictor")
-
-
-rule fit_error_predictor:
-    """Learn from an embedding whether the target errs."""
-    input:
-        FIT_ERROR_PREDICTOR.input,
-    output:
-        FIT_ERROR_PREDICTOR.output,
-    log:
-        FIT_ERROR_PREDICTOR.log,
-    benchmark:
-        FIT_ERROR_PREDICTOR.benchmark
-    conda:
-        ENVIRONMENT
-    threads: FIT_ERROR_PREDICTOR.threads
-    resources:
-        **FIT_ERROR_PREDICTOR.resources,
-    params:
-        job=FIT_ERROR_PREDICTOR.job,
-    script:
-        "../scripts/run_job.py"
-
-
 SCREEN = Planned("screen")
 
 
 rule screen:
-    """Draw each sample's embedding from its category's Gaussian."""
+    """Choose what each sample starts from, by the error predictor where the method screens."""
     input:
         SCREEN.input,
     output:
@@ -98,7 +74,7 @@ PILOT = Planned("pilot")
 
 
 rule pilot:
-    """Choose RiskyDiff's scale and vet its shortcuts, on samples that are not reported."""
+    """Choose RiskyDiff's scale, on samples that are not reported."""
     input:
         PILOT.input,
     output:

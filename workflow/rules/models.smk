@@ -70,6 +70,30 @@ rule fit_judge:
         "../scripts/run_job.py"
 
 
+FIT_HOLDER = Planned("fit_holder")
+
+
+rule fit_holder:
+    """Fit the model that holds the label while RiskyDiff pushes."""
+    input:
+        FIT_HOLDER.input,
+    output:
+        FIT_HOLDER.output,
+    log:
+        FIT_HOLDER.log,
+    benchmark:
+        FIT_HOLDER.benchmark
+    conda:
+        ENVIRONMENT
+    threads: FIT_HOLDER.threads
+    resources:
+        **FIT_HOLDER.resources,
+    params:
+        job=FIT_HOLDER.job,
+    script:
+        "../scripts/run_job.py"
+
+
 PREDICT = Planned("predict")
 
 

@@ -61,6 +61,18 @@ class Dataset:
         chosen = self.table[self.table["split"].isin(splits)]
         return chosen.iloc[:limit].reset_index(drop=True)
 
+    def pool(self) -> pd.DataFrame:
+        """The images that samples may start from, with the classes taking turns.
+
+        They are the training images, or without any, the validation images. Where a ready-made
+        model's folder is halved, they are that half, whether or not anything trains.
+        """
+        split, fitting = self.table["split"], self.table["fitting"]
+        choices = [fitting & (split == "train"), split == "train", split == "val"]
+        rows = self.table[next((each for each in choices if each.any()), choices[0])]
+        turn = rows.groupby("label").cumcount()
+        return rows.iloc[np.lexsort((rows["label"], turn))].reset_index(drop=True)
+
     def validation(self, fraction: float = 1.0) -> pd.DataFrame:
         """The images for the Gaussians and the error predictor: a share of each class."""
         rows = self.table[self.table["fitting"]]

@@ -10,19 +10,26 @@ CALIBRATION_IMAGES, BLOCK = 256, 2048
 ORIGINAL = -1
 
 
-def find_copies(made: np.ndarray, real: np.ndarray) -> np.ndarray:
+def find_copies(
+    made: np.ndarray, real: np.ndarray, origins: np.ndarray | None = None
+) -> np.ndarray:
     """For each thumbnail of one category, the one it repeats among `real` and those before it.
 
-    The answer counts through `real`, then `made`.
+    The answer counts through `real`, then `made`. `origins` gives the real image that each was
+    made from, or -1; resembling that one is no copying.
     """
     spacing = _nearest(real[:CALIBRATION_IMAGES], real, start=0, earlier_only=False)[0]
     limit = min(MOST_LEVELS, NEIGHBOUR_SHARE * float(np.median(spacing)))
-    distance, which = _nearest(made, np.concatenate([real, made]), len(real), earlier_only=True)
+    distance, which = _nearest(made, np.concatenate([real, made]), len(real), True, origins)
     return np.where(distance <= limit, which, ORIGINAL)
 
 
 def _nearest(
-    queries: np.ndarray, among: np.ndarray, start: int, earlier_only: bool
+    queries: np.ndarray,
+    among: np.ndarray,
+    start: int,
+    earlier_only: bool,
+    spared: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The RMS distance to, and the place of, each query's nearest. Query i is among[start + i]."""
     best, which = np.full(len(queries), np.inf), np.zeros(len(queries), int)
@@ -34,6 +41,8 @@ def _nearest(
             squares = (ours**2).sum(1)[:, None] + (theirs**2).sum(1) - 2 * ours @ theirs.T
             places = offset + np.arange(len(theirs))
             squares[places >= own if earlier_only else places == own] = np.inf
+            if spared is not None:
+                squares[places == spared[rows, None]] = np.inf
             nearer = squares.min(1) < best[rows]
             best[rows[nearer]] = squares.min(1)[nearer]
             which[rows[nearer]] = offset + squares.argmin(1)[nearer]

@@ -6,24 +6,29 @@ from torch import Tensor
 
 from riskgen.methods.gradients import gradient, unit
 from riskgen.methods.interface import Batch, Models
-from riskgen.models.unclip import Condition, Step, Unclip
+from riskgen.methods.sampling import sample
+from riskgen.models.latent import Condition, LatentBackbone, Step
+from riskgen.models.schedule import Estimate
 from riskgen.runtime.tensors import as_saved, per_image
-from riskgen.study.methods import Aca
+from riskgen.study.attacks import Aca
 
 INVERSION_LR, INVERSION_TOLERANCE = 0.01, 1e-5
 
 
 def aca(batch: Batch, models: Models, settings: Aca) -> Tensor:
-    unclip, classifier, sources = models.unclip, models.classifier, batch.inputs
-    side = settings.size or unclip.size
-    steps = unclip.steps(settings.steps)
-    condition = unclip.text_condition(batch.prompts)
+    backbone, classifier, sources = models.latent, models.classifier, batch.inputs
+    side = settings.size or backbone.size
+    steps = [step._replace(fresh=0) for step in backbone.steps(settings.steps)]
+    condition = backbone.text_condition(batch.prompts)
     enlarged = F.interpolate(sources, (side, side), mode="bilinear", antialias=True)
-    path = invert(unclip, unclip.encode(enlarged), steps, condition)
-    conditions = fit_null_text(unclip, path, steps, condition, settings)
+    path = invert(backbone, backbone.encode(enlarged), steps, condition)
+    conditions = fit_null_text(backbone, path, steps, condition, settings)
+
+    def denoiser(latents: Tensor, step: Step) -> Estimate:
+        return backbone.estimate(latents, step, conditions[steps.index(step)], settings.cfg)
 
     def picture(latents: Tensor) -> Tensor:
-        decoded = unclip.decode(latents).clamp(0, 1)
+        decoded = backbone.decode(latents).clamp(0, 1)
         return F.interpolate(decoded, sources.shape[2:], mode="bilinear", antialias=True)
 
     def loss(latents: Tensor) -> Tensor:
@@ -35,9 +40,7 @@ def aca(batch: Batch, models: Models, settings: Aca) -> Tensor:
     shift, velocity = torch.zeros_like(path[0]), torch.zeros_like(path[0])
     results, fooled = sources, torch.zeros_like(batch.labels, dtype=torch.bool)
     for iteration in range(settings.iterations + 1):
-        latents = path[0] + shift
-        for step, each in zip(steps, conditions, strict=True):
-            latents = unclip.estimate(latents, step, each, settings.cfg).at(step.next_signal)
+        latents = sample(denoiser, path[0] + shift, steps)
         images = picture(latents)
         wrong = classifier(as_saved(images)).argmax(1) != batch.labels
         # The last iterate that fooled the classifier, or else the last of all.
@@ -51,18 +54,26 @@ def aca(batch: Batch, models: Models, settings: Aca) -> Tensor:
 
 
 def invert(
-    unclip: Unclip, latents: Tensor, steps: list[Step], condition: Condition
+    backbone: LatentBackbone, latents: Tensor, steps: list[Step], condition: Condition
 ) -> list[Tensor]:
     """DDIM run backward. The path is returned from its noisiest latent to the image's own."""
     path = [latents]
-    for step in reversed(steps):
-        here = Step(step.timestep, step.next_signal, step.signal)
-        path.append(unclip.estimate(path[-1], here, condition, cfg=1).at(step.signal))
+
+    def keep(reached: Tensor, *_: object) -> Tensor:
+        path.append(reached)
+        return reached
+
+    upward = [Step(step.timestep, step.next_signal, step.signal) for step in reversed(steps)]
+    sample(backbone.denoiser(condition, cfg=1), latents, upward, nudge=keep)
     return path[::-1]
 
 
 def fit_null_text(
-    unclip: Unclip, path: list[Tensor], steps: list[Step], condition: Condition, settings: Aca
+    backbone: LatentBackbone,
+    path: list[Tensor],
+    steps: list[Step],
+    condition: Condition,
+    settings: Aca,
 ) -> list[Condition]:
     """Mokady et al. 2023: an empty prompt for each step, so guided sampling retraces `path`."""
     latents, conditions = path[0], []
@@ -72,7 +83,7 @@ def fit_null_text(
 
         def advance(null_text: Tensor, start: Tensor = latents, step: Step = step) -> Tensor:
             each = condition._replace(null_text=null_text)  # noqa: B023 (used in this pass only)
-            return unclip.estimate(start, step, each, settings.cfg).at(step.next_signal)
+            return backbone.estimate(start, step, each, settings.cfg).at(step.next_signal)
 
         for _ in range(settings.inversion_iterations if settings.cfg != 1 else 0):
             with torch.enable_grad():

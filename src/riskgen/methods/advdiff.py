@@ -5,33 +5,39 @@ from torch import Tensor
 
 from riskgen.methods.gradients import ascent, gradient, without_label
 from riskgen.methods.interface import Batch, Models
+from riskgen.methods.riskydiff import pure_noise
+from riskgen.methods.sampling import sample
+from riskgen.models.schedule import Estimate
 from riskgen.runtime.tensors import as_saved
-from riskgen.study.methods import AdvDiff, AdvDiffuser
+from riskgen.study.generators import AdvDiff, AdvDiffuser
 
 
 def advdiff(batch: Batch, models: Models, settings: AdvDiff) -> Tensor:
     """Guide late steps toward the nearest wrong class; on failure, move the start and try again."""
-    unclip = models.unclip
-    start = batch.noise.stream("latents").normal(*unclip.latent_shape(settings.size))
+    backbone, steps = models.latent, models.latent.steps(settings.steps)
+    start = pure_noise(batch, backbone, settings.size, steps)
     results = torch.empty_like(start)
+
+    def guide(latents: Tensor, _: Estimate, number: int) -> Tensor:
+        if 0 < settings.steps - 1 - number <= settings.guided_share * settings.steps:
+            return latents + settings.scale * toward_nearest_wrong(latents, batch, models)
+        return latents
+
     for _ in range(settings.rounds):
-        latents, condition = start, unclip.text_condition(batch.prompts)
-        for done, step in enumerate(unclip.steps(settings.steps), 1):
-            latents = unclip.estimate(latents, step, condition, settings.cfg).at(step.next_signal)
-            if 0 < settings.steps - done <= settings.guided_share * settings.steps:
-                latents = latents + settings.scale * toward_nearest_wrong(latents, batch, models)
+        denoiser = backbone.denoiser(backbone.text_condition(batch.prompts), settings.cfg)
+        latents = sample(denoiser, start, steps, draw=batch.noise.like, nudge=guide)
         results[batch.rows] = latents
-        correct = models.classifier(as_saved(unclip.decode(latents))).argmax(1) == batch.labels
+        correct = models.classifier(as_saved(backbone.decode(latents))).argmax(1) == batch.labels
         if not (correct.all() if settings.stop == "batch" else correct.any()):
             break
         start = start + settings.restart_scale * toward_nearest_wrong(latents, batch, models)
         start, batch = start[correct], batch.select(correct)
-    return unclip.decode(results)
+    return backbone.decode(results)
 
 
 def toward_nearest_wrong(latents: Tensor, batch: Batch, models: Models) -> Tensor:
     def score(at: Tensor) -> Tensor:
-        log_chances = models.classifier(models.unclip.decode(at).clamp(0, 1)).log_softmax(1)
+        log_chances = models.classifier(models.latent.decode(at).clamp(0, 1)).log_softmax(1)
         return without_label(log_chances, batch.labels).amax(1)
 
     return gradient(score, latents)
@@ -39,23 +45,24 @@ def toward_nearest_wrong(latents: Tensor, batch: Batch, models: Models) -> Tenso
 
 def advdiffuser(batch: Batch, models: Models, settings: AdvDiffuser) -> Tensor:
     """After each step, sign steps on the latent, within a box that shrinks with the noise."""
-    unclip = models.unclip
-    latents = batch.noise.stream("latents").normal(*unclip.latent_shape(settings.size))
-    condition = unclip.text_condition(batch.prompts)
+    backbone, steps = models.latent, models.latent.steps(settings.steps)
     seen: list[Tensor] = []
 
     def classify(at: Tensor) -> Tensor:
-        seen.append(models.classifier(unclip.decode(at).clamp(0, 1)))
+        seen.append(models.classifier(backbone.decode(at).clamp(0, 1)))
         return seen[-1]
 
-    for step in unclip.steps(settings.steps):
-        centre = unclip.estimate(latents, step, condition, settings.cfg).at(step.next_signal)
-        latents, radius, going = centre.clone(), settings.scale * (1 - step.signal), batch
-        for _ in range(settings.iterations):
+    def attack(centre: Tensor, _: Estimate, number: int) -> Tensor:
+        latents, radius, going = centre.clone(), settings.scale * (1 - steps[number].signal), batch
+        for _iteration in range(settings.iterations):
             direction = ascent(classify, latents[going.rows], going).sign()
             correct = seen.pop().argmax(1) == going.labels
             if not len(going := going.select(correct)):
                 break
             latents[going.rows] += settings.step_size * direction[correct]
             latents = latents.clamp(centre - radius, centre + radius)
-    return unclip.decode(latents)
+        return latents
+
+    start = pure_noise(batch, backbone, settings.size, steps)
+    denoiser = backbone.denoiser(backbone.text_condition(batch.prompts), settings.cfg)
+    return backbone.decode(sample(denoiser, start, steps, draw=batch.noise.like, nudge=attack))

@@ -16,7 +16,7 @@ from riskgen.methods.interface import Batch, Models
 from riskgen.methods.purifier import purified
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.seeds import derive_seed
-from riskgen.study.methods import AutoAttack, Square
+from riskgen.study.attacks import AutoAttack, Square
 
 TARGET_CLASSES = 9
 # The DLR loss reads the third largest logit, and its targeted form the fourth.

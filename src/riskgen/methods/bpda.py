@@ -8,7 +8,7 @@ from riskgen.methods.gradients import ascent, gradient, project, unit, wrong_log
 from riskgen.methods.interface import Batch, Models
 from riskgen.methods.purifier import purified
 from riskgen.runtime.tensors import as_saved
-from riskgen.study.methods import Bpda, DiffBpda, Joint
+from riskgen.study.attacks import Bpda, DiffBpda, Joint
 
 # The published step of 2/255 at a budget of 8/255.
 STEP_SHARE = 1 / 4

@@ -7,9 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from riskgen.methods.interface import Batch, Models
+from riskgen.methods.sampling import sample
 from riskgen.methods.taigen import taigen
 from riskgen.models.ddpm import Ddpm, to_signed
-from riskgen.study.methods import Taigen
+from riskgen.models.schedule import Estimate, Step
+from riskgen.study.attacks import Taigen
 
 RADIUS_STRIDE = 10
 
@@ -23,9 +25,9 @@ def angle_curve(
     forward_noise = batch.noise.stream("chain").like(clean)
     angles = {settings.t: 0.0}
 
-    def observe(t: int, sample: Tensor) -> None:
+    def observe(t: int, latents: Tensor) -> None:
         forward = models.ddpm.noised(clean, t, forward_noise)
-        cosine = F.cosine_similarity(forward.flatten(1), sample.flatten(1)).clamp(-1, 1)
+        cosine = F.cosine_similarity(forward.flatten(1), latents.flatten(1)).clamp(-1, 1)
         angles[t] = float(cosine.acos().rad2deg().mean())
 
     changes = {
@@ -39,13 +41,19 @@ def angle_curve(
 
 def radius_curve(batch: Batch, ddpm: Ddpm) -> dict[str, Tensor]:
     """The mean length of latents along deterministic sampling from pure noise."""
-    sample = batch.noise.stream("radius").like(batch.inputs)
+    start = batch.noise.stream("radius").like(batch.inputs)
     levels = list(range(len(ddpm.signal) - 1, -1, -RADIUS_STRIDE))
-    radii = [sample.flatten(1).norm(dim=1).mean()]
-    for t, lower in pairwise(levels):
-        clean = ddpm.estimate(sample, t).clean.clamp(-1, 1)
-        noise = (sample - ddpm.signal[t] ** 0.5 * clean) / (1 - ddpm.signal[t]) ** 0.5
-        sample = ddpm.noised(clean, lower, noise)
-        radii.append(sample.flatten(1).norm(dim=1).mean())
-    values = torch.tensor(sample[0].numel())
+    radii = []
+
+    def measured(latents: Tensor, *_: object) -> Tensor:
+        radii.append(latents.flatten(1).norm(dim=1).mean())
+        return latents
+
+    def clipping(latents: Tensor, step: Step) -> Estimate:
+        clean = ddpm.denoiser()(latents, step).clean.clamp(-1, 1)
+        return Estimate(clean, (latents - step.signal**0.5 * clean) / (1 - step.signal) ** 0.5)
+
+    steps = [Step(t - 1, ddpm.signal[t], ddpm.signal[lower]) for t, lower in pairwise(levels)]
+    sample(clipping, measured(start), steps, nudge=measured)
+    values = torch.tensor(start[0].numel())
     return {"t": torch.tensor(levels), "radius": torch.stack(radii), "values": values}

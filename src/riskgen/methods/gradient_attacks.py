@@ -8,7 +8,7 @@ from torch import Tensor
 
 from riskgen.methods.gradients import ascent, gradient, project, unit, wrong_log_odds
 from riskgen.methods.interface import Batch, Models
-from riskgen.study.methods import AdaMsi, MiFgsm, Pgd
+from riskgen.study.attacks import AdaMsi, MiFgsm, Pgd
 
 # The published step of 0.1/255 at a budget of 4/255.
 ADAMSI_STEP_SHARE = 1 / 40

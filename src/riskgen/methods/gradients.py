@@ -21,6 +21,11 @@ def wrong_log_odds(logits: Tensor, labels: Tensor) -> Tensor:
     return without_label(logits, labels).logsumexp(1) - true
 
 
+def lead(logits: Tensor, labels: Tensor) -> Tensor:
+    """The margin: by how much the strongest wrong class leads the true one."""
+    return without_label(logits, labels).amax(1) - logits.gather(1, labels[:, None])[:, 0]
+
+
 def without_label(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.scatter(1, labels[:, None], -math.inf)
 

@@ -7,18 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from riskgen.methods.gradients import unit, wrong_log_odds
+from riskgen.evaluation.retakes import smoothly_retaken
+from riskgen.methods.gradients import lead, unit, wrong_log_odds
 from riskgen.methods.interface import Batch, Models
 from riskgen.runtime.tensors import per_image
-from riskgen.study.methods import RiskyDiff
+from riskgen.study.generators import RiskyDiff
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # logits and labels to a value for each image
-
-
-def previews(models: Models, settings: RiskyDiff) -> bool:
-    """Half the side costs a quarter to decode, where the classifier scales down anyway."""
-    side = settings.size or models.unclip.size
-    return settings.preview and side >= 2 * max(models.classifier.view.size)
+# The holder pulls until its log-odds for the label reach this.
+HELD_ODDS = 3.0
 
 
 @torch.enable_grad()
@@ -30,20 +27,22 @@ def risky_direction(
     loss: Loss | None = None,
     step: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """A unit step for each latent, and which are not yet safely wrong. The others get no step.
+    """A step for each latent, and which still need one. It shrinks from unit length to nothing
+    as its image nears the margin.
 
     `step` numbers a denoising step, where shortcuts apply. A finishing step has none.
     """
-    clean = clean.detach().requires_grad_()
-    halved = step is not None and previews(models, settings)
-    decoded = models.unclip.decode(F.avg_pool2d(clean, 2) if halved else clean).clamp(0, 1)
+    clean, backbone = clean.detach().requires_grad_(), models.backbone
+    if step is not None and settings.preview:
+        decoded = backbone.preview(clean, max(models.classifier.view.size)).clamp(0, 1)
+    else:
+        decoded = backbone.decode(clean).clamp(0, 1)
     images = decoded.detach().requires_grad_()
 
-    odds = wrong_log_odds(logits := models.classifier(images), batch.labels)
-    (slope,) = torch.autograd.grad((loss(logits, batch.labels) if loss else odds).sum(), images)
-    odds = odds.detach()
-    if settings.conformity and (step or 0) % settings.conformity_every == 0:
-        match = models.unclip.image_encoder(images) * models.text_embeds[batch.labels]
+    slope, odds, length = _against_targets(images, batch, models, settings, loss)
+    conforms = settings.conformity and hasattr(models, "text_embeds")
+    if conforms and (step or 0) % settings.conformity_every == 0:
+        match = models.latent.image_encoder(images) * models.text_embeds[batch.labels]
         (conformity,) = torch.autograd.grad(match.sum(), images)
         if settings.balanced:
             slope = unit(slope, 2, batch) + settings.conformity * unit(conformity, 2, batch)
@@ -53,9 +52,48 @@ def risky_direction(
             # Cross-entropy's slope in `odds` is 1 - p, and only its ratio to lambda matters.
             share = torch.sigmoid(F.logsigmoid(odds) - math.log(settings.conformity))
             slope = conformity.lerp(slope, per_image(share))
+    if models.holder and settings.hold:
+        seen = retakes_of(images, batch, min(1, settings.retakes))[0]
+        held = -wrong_log_odds(models.holder(seen), batch.labels)
+        pull = settings.hold * (1 - held.detach() / HELD_ODDS).clamp(0, 1)
+        back = unit(torch.autograd.grad(held.sum(), images)[0], 2, batch)
+        both = per_image(length) * unit(slope, 2, batch) + per_image(pull) * back
+        length = both.flatten(1).norm(dim=1).clamp(max=1)
+        slope = both.where(per_image(length > 0), slope)
 
     # Scaled up before it enters the decoder, where half precision would flush it to zero.
     slope = slope / slope.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)
     direction = unit(torch.autograd.grad(decoded, clean, slope)[0], 2, batch)
-    unfinished = torch.sigmoid(-odds) >= settings.stop_below
-    return direction * per_image(unfinished), unfinished
+    return direction * per_image(length), length > 0
+
+
+def retakes_of(images: Tensor, batch: Batch, count: int) -> list[Tensor]:
+    """With a count of zero, the images as they are."""
+    return [smoothly_retaken(images, batch.noise) for _ in range(count)] or [images]
+
+
+def _against_targets(
+    images: Tensor, batch: Batch, models: Models, settings: RiskyDiff, loss: Loss | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The loss's slope, the log-odds of an error, and the length of step that is still due."""
+    views = retakes_of(images, batch, settings.retakes)
+    seen, labels = torch.cat(views), batch.labels.repeat(len(views))
+    logits = [target(seen) for target in (models.classifier, *models.other_targets)]
+
+    def by_target(measure: Loss) -> Tensor:
+        values = torch.stack([measure(each, labels) for each in logits])
+        return values.view(len(logits), len(views), -1).mean(1)
+
+    odds, due = by_target(wrong_log_odds), _due(by_target(lead).detach(), settings.stop_below)
+    # Targets that are far from fooled count most.
+    weights = (due + 1e-6) / (due + 1e-6).sum(0)
+    (slope,) = torch.autograd.grad((weights * (by_target(loss) if loss else odds)).sum(), images)
+    return slope, odds.detach().mean(0), due.amax(0)
+
+
+def _due(leads: Tensor, stop_below: float) -> Tensor:
+    """From 1 while the true class is ahead, to 0 where it has `stop_below` against its rival."""
+    if not stop_below:
+        return torch.ones_like(leads)
+    margin = math.log((1 - stop_below) / stop_below)
+    return ((margin - leads) / max(1.0, margin)).clamp(0, 1)

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from riskgen.models.cards import BackboneCard
-from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
 
 if TYPE_CHECKING:
     from riskgen.methods.purifier import Purifier
+    from riskgen.models.backbone import Backbone
     from riskgen.models.classifier import Classifier
     from riskgen.models.ddpm import Ddpm
-    from riskgen.models.unclip import Unclip
+    from riskgen.models.latent import LatentBackbone
 
 
 @dataclass(frozen=True)
 class Batch:
-    inputs: Tensor  # source images for an attack, image embeddings for a generator
+    inputs: Tensor  # what its source gives: images, image embeddings, or nothing (N, 0)
     labels: Tensor
     prompts: list[str]
     noise: Noise
@@ -53,8 +53,13 @@ class Models:
     """Those of these that the method's registry row asks for are set."""
 
     classifier: Classifier
+    other_targets: Sequence[Classifier] = ()
+    holder: Classifier | None = None
+    backbone: Backbone
+    # The same backbone, for a method that needs one kind.
     ddpm: Ddpm
-    unclip: Unclip
+    latent: LatentBackbone
+    unclip: LatentBackbone
     text_embeds: Tensor  # by label
     purifier: Purifier | None = None
 
@@ -64,17 +69,8 @@ class Models:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
+            if name in ("ddpm", "latent", "unclip") and "backbone" in vars(self):
+                return self.backbone
             key = "text_embeds: true" if name == "text_embeds" else "diffusion: NAME"
             hint = f" Add `{key}` to its row." if name in Models.__annotations__ else ""
             raise AttributeError(f"The method has no models.{name}.{hint}")
-
-    def add_backbone(self, card: BackboneCard, hardware: Hardware) -> None:
-        # diffusers takes seconds to import, which jobs without a backbone should not pay.
-        if card.kind == "ddpm":
-            from riskgen.models.ddpm import Ddpm
-
-            self.ddpm = Ddpm(card.folder, hardware)
-        else:
-            from riskgen.models.unclip import Unclip
-
-            self.unclip = Unclip(card.folder, hardware)

@@ -8,7 +8,7 @@ from riskgen.methods.gradients import without_label
 from riskgen.methods.interface import Batch
 from riskgen.models.classifier import NEVER, Classifier
 from riskgen.models.gradcam import gradcam, unit_range
-from riskgen.study.methods import Taigen
+from riskgen.study.attacks import Taigen
 
 ATTENTION_CHANNELS = {"red": [0], "green": [1], "blue": [2], "all": [0, 1, 2], "none": []}
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from riskgen.methods.sampling import sample
 from riskgen.runtime.noise import Noise
 
 if TYPE_CHECKING:
@@ -22,16 +24,12 @@ class Purifier:
 
     def __call__(self, images: Tensor, noise: Noise) -> Tensor:
         """With gradients on, each step is recomputed going backward: memory is that of one step."""
-        sample = self.ddpm.noised(images * 2 - 1, self.t, noise.like(images))
-        for t in range(self.t, 0, -1):
-            if sample.requires_grad:
-                sample = checkpoint(self._step, sample, t, noise.like(sample), use_reentrant=False)
-            else:
-                sample = self._step(sample, t, noise.like(sample))
-        return ((sample + 1) / 2).clamp(0, 1)
-
-    def _step(self, sample: Tensor, t: int, noise: Tensor) -> Tensor:
-        return self.ddpm.reverse(self.ddpm.estimate(sample, t), t, noise)
+        denoiser = self.ddpm.denoiser()
+        if images.requires_grad:
+            denoiser = partial(checkpoint, denoiser, use_reentrant=False)
+        noisy = self.ddpm.noised(self.ddpm.encode(images), self.t, noise.like(images))
+        cleaned = sample(denoiser, noisy, self.ddpm.chain(self.t), draw=noise.like)
+        return self.ddpm.decode(cleaned).clamp(0, 1)
 
 
 def purified(purifier: Purifier | None, images: Tensor, noise: Noise) -> Tensor:

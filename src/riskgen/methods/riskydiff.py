@@ -1,73 +1,111 @@
-"""RiskyDiff's Algorithm 1, lines 8 to 15, and the shortcuts of the `fast` recipe."""
+"""RiskyDiff's Algorithm 1, lines 8 to 15, and the `fast` recipe's changes to it."""
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from riskgen.methods.guidance import Loss, risky_direction
 from riskgen.methods.interface import Batch, Models
-from riskgen.models.schedule import Estimate
-from riskgen.models.unclip import Condition, Unclip
-from riskgen.study.methods import RiskyDiff, Unguided
+from riskgen.methods.sampling import sample
+from riskgen.models.backbone import Backbone
+from riskgen.models.schedule import Estimate, Step
+from riskgen.study.generators import RiskyDiff, Unguided
 
 PAPER_SCALE, PAPER_LATENT_VALUES = 10.0, 4 * 64 * 64
+
+
+class Course(NamedTuple):
+    """How a batch is to be denoised."""
+
+    condition: Any
+    steps: list[Step]
+    draw: Callable[[Tensor], Tensor] = torch.randn_like
 
 
 def riskydiff(
     batch: Batch, models: Models, settings: RiskyDiff, loss: Loss | None = None
 ) -> Tensor:
-    unclip = models.unclip
-    latents, condition = start(batch, unclip, settings)
+    backbone = models.backbone
+    latents, course = start(batch, backbone, settings)
     assert settings.scale != "auto", "the pilot settles this first"
-    scale = default_scale(latents[0].numel()) if settings.scale is None else settings.scale
+    scale = settings.scale
+    if scale is None:
+        scale = usual_scale(latents[0].numel(), backbone, settings)
+    batch = batch.with_noise("retakes for guidance")
 
     def push(clean: Tensor, number: int) -> Tensor:
-        if settings.finishing_steps and number == settings.steps - 1:
-            return torch.zeros_like(clean)  # so little noise is left that a push would be lost
+        if settings.finishing_steps and number == len(course.steps) - 1:
+            return torch.zeros_like(clean)  # the first finishing step takes its place
         return scale * risky_direction(clean, batch, models, settings, loss, number)[0]
 
-    latents = denoise(unclip, latents, condition, settings, push if scale else None)
-
-    # The last denoising steps can undo a push, so images that are not yet wrong get a few more.
+    latents = denoise(backbone, latents, course, settings, push if scale else None, settings.direct)
+    # Denoising can undo a push, so images that are short of the margin get a few more.
     going = batch
     for _ in range(settings.finishing_steps if scale else 0):
         direction, unfinished = risky_direction(latents[going.rows], going, models, settings, loss)
         latents[going.rows] += scale * direction
         if not len(going := going.select(unfinished)):
             break
-    return unclip.decode(latents)
+    return backbone.decode(latents)
 
 
 def unguided(batch: Batch, models: Models, settings: Unguided) -> Tensor:
-    unclip = models.unclip
-    return unclip.decode(denoise(unclip, *start(batch, unclip, settings), settings))
+    backbone = models.backbone
+    return backbone.decode(denoise(backbone, *start(batch, backbone, settings), settings))
+
+
+def start(batch: Batch, backbone: Backbone, settings: Unguided) -> tuple[Tensor, Course]:
+    """Pure noise, or where the batch holds images, those images noised part of the way."""
+    count, from_images = settings.steps or backbone.quick_steps, batch.inputs.ndim == 4
+    steps = backbone.steps(count, (settings.strength or backbone.strength) if from_images else 1.0)
+    if from_images:
+        clean = backbone.encode(batch.inputs)
+        latents = Estimate(clean, batch.noise.stream("latents").like(clean)).at(steps[0].signal)
+    else:
+        latents = pure_noise(batch, backbone, settings.size, steps)
+    condition = backbone.condition_for(batch.prompts, batch.inputs, batch.noise)
+    return latents, Course(condition, steps, batch.noise.stream("steps").like)
+
+
+def pure_noise(batch: Batch, backbone: Backbone, size: int | None, steps: list[Step]) -> Tensor:
+    noise = batch.noise.stream("latents").normal(*backbone.latent_shape(size))
+    return backbone.pure_noise(noise, steps[0])
 
 
 def denoise(
-    unclip: Unclip,
+    backbone: Backbone,
     latents: Tensor,
-    condition: Condition,
+    course: Course,
     settings: Unguided,
     push: Callable[[Tensor, int], Tensor] | None = None,
+    direct: bool = False,
 ) -> Tensor:
-    for number, step in enumerate(unclip.steps(settings.steps)):
-        cfg = settings.cfg if number < settings.cfg_share * settings.steps else 1.0
-        estimate = unclip.estimate(latents, step, condition, cfg)
-        if push:
-            noise = estimate.noise - math.sqrt(1 - step.signal) * push(estimate.clean, number)
-            estimate = Estimate.from_noise(latents, noise, step.signal)
-        latents = estimate.at(step.next_signal)
-    return latents
+    """`push` gets the predicted clean latents and returns the way they should move.
+
+    The paper takes that from the predicted noise, so it fades with the noise. `direct` adds it to
+    the clean latents.
+    """
+    steps = course.steps
+
+    def pushed(estimate: Estimate, number: int) -> Estimate:
+        assert push
+        way, signal = push(estimate.clean, number), steps[number].signal
+        if direct:
+            return Estimate(estimate.clean + way, estimate.noise)
+        noise = estimate.noise - math.sqrt(1 - signal) * way
+        return Estimate.from_noise(estimate.at(signal), noise, signal)
+
+    with_cfg = steps[: math.ceil(settings.cfg_share * len(steps))]
+    cfg_from = with_cfg[-1].timestep if with_cfg else steps[0].timestep + 1
+    denoiser = backbone.denoiser(course.condition, settings.cfg, cfg_from)
+    return sample(denoiser, latents, steps, draw=course.draw, push=pushed if push else None)
 
 
-def default_scale(latent_values: int) -> float:
-    """The step has unit norm, so the paper's s shrinks with the root of the latent's size."""
+def usual_scale(latent_values: int, backbone: Backbone, settings: RiskyDiff) -> float:
+    """The step has unit norm, so its scale grows with the root of the latent's size."""
+    if settings.direct:
+        return backbone.push * math.sqrt(latent_values)
     return PAPER_SCALE * math.sqrt(latent_values / PAPER_LATENT_VALUES)
-
-
-def start(batch: Batch, unclip: Unclip, settings: Unguided) -> tuple[Tensor, Condition]:
-    embed_noise = batch.noise.stream("embedding noise").like(batch.inputs)
-    latents = batch.noise.stream("latents").normal(*unclip.latent_shape(settings.size))
-    return latents, unclip.condition(batch.prompts, batch.inputs, embed_noise)

@@ -17,6 +17,7 @@ from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_pixels
 from riskgen.runtime.user_code import load_python
+from riskgen.sources.interface import Chooser, Photos
 from riskgen.study.config import MethodRow
 
 
@@ -25,6 +26,16 @@ class Samples(NamedTuple):
     labels: Sequence[int]
     prompts: Sequence[str]
     inputs: Callable[[Sequence[int]], Tensor]  # of the samples at these positions
+
+    @classmethod
+    def chosen(
+        cls, ids: dict[int, list[str]], prompts: dict[int, str], choose: Chooser, pool: Photos
+    ) -> "Samples":
+        """The samples with these ids for each label, held in memory."""
+        inputs = torch.cat([choose(label, own).inputs(pool) for label, own in ids.items()])
+        labels = [label for label, own in ids.items() for _ in own]
+        flat = [each for own in ids.values() for each in own]
+        return cls(flat, labels, [prompts[k] for k in labels], lambda at: inputs[list(at)])
 
 
 class Proposed(NamedTuple):
@@ -45,16 +56,17 @@ def batch_of(samples: Samples, positions: Sequence[int], seed: int, hardware: Ha
 
 def working_size(row: MethodRow, models: Models, samples: Samples) -> tuple[int, int]:
     """The size of picture, in memory terms, that decides the batch size."""
-    if row.info.backbone == "unclip":
-        sizes = [(row.settings.model_dump()["size"] or models.unclip.size,) * 2]
-    elif row.info.kind == "generate":
-        sizes = []
-    else:
-        *_, height, width = samples.inputs([0]).shape
-        # A pixel DDPM keeps about four times the activations of a classifier or a decoder.
-        sizes = [(2 * height, 2 * width) if row.info.backbone else (height, width)]
+    first, sizes = samples.inputs([0]), []
+    own = (first.shape[2], first.shape[3]) if first.ndim == 4 else None
+    if row.info.backbone:
+        side = row.settings.model_dump().get("size") or models.backbone.size
+        height, width = own if own and "prompts" not in row.backbone_needs else (side, side)
+        sizes.append((models.backbone.memory * height, models.backbone.memory * width))
+    elif own:
+        sizes.append(own)
     if row.settings.uses_target:
-        sizes.append(models.classifier.working_size)
+        guides = [models.classifier, *models.other_targets, models.holder]
+        sizes += [each.working_size for each in guides if each]
     return max(sizes)
 
 

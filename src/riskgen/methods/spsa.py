@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from riskgen.methods.gradients import project, without_label
+from riskgen.methods.gradients import lead, project
 from riskgen.methods.interface import Batch, Models
 from riskgen.methods.purifier import purified
 from riskgen.runtime.tensors import per_image
-from riskgen.study.methods import Spsa
+from riskgen.study.attacks import Spsa
 
 
 def spsa(batch: Batch, models: Models, settings: Spsa) -> Tensor:
@@ -17,8 +17,7 @@ def spsa(batch: Batch, models: Models, settings: Spsa) -> Tensor:
 
     def margin(at: Tensor) -> Tensor:
         logits = models.classifier(purified(models.purifier, at, batch.noise))
-        true = logits.gather(1, batch.labels[:, None])[:, 0]
-        return without_label(logits, batch.labels).amax(1) - true
+        return lead(logits, batch.labels)
 
     for _ in range(settings.steps):
         images.grad = torch.zeros_like(images)

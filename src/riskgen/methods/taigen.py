@@ -6,6 +6,7 @@ from torch import Tensor
 from riskgen.methods.gradients import ascent
 from riskgen.methods.interface import Batch, Models
 from riskgen.methods.masks import channel_masks, decoy_gradcam
+from riskgen.methods.sampling import sample
 from riskgen.methods.through_denoiser import (
     Observer,
     bounded,
@@ -14,7 +15,8 @@ from riskgen.methods.through_denoiser import (
     through_denoiser,
 )
 from riskgen.models.ddpm import to_signed, to_unit
-from riskgen.study.methods import Taigen
+from riskgen.models.schedule import Estimate, Step
+from riskgen.study.attacks import Taigen
 
 
 def taigen(
@@ -24,37 +26,47 @@ def taigen(
     if settings.through_denoiser:
         return through_denoiser(batch, models, settings, observe)
     ddpm, results = models.ddpm, batch.inputs.clone()
-    sample = ddpm.noised(to_signed(batch.inputs), settings.t, batch.noise.like(batch.inputs))
-    decoy_map = decoy_gradcam(models.classifier, batch, settings) if settings.eps else sample
+    noisy = ddpm.noised(to_signed(batch.inputs), settings.t, batch.noise.like(batch.inputs))
+    decoy_map = decoy_gradcam(models.classifier, batch, settings) if settings.eps else noisy
+    attention: list[Tensor] = []
 
-    for t in settings.levels:
-        attacks = settings.eps > 0 and settings.window[0] >= t >= settings.window[1]
-        looks = attacks and settings.attention_channels != "none"
+    def attacks(t: int) -> bool:
+        return settings.eps > 0 and settings.window[0] >= t >= settings.window[1]
+
+    def denoiser(latents: Tensor, step: Step) -> Estimate:
+        nonlocal attention
+        looks = attacks(step.timestep + 1) and settings.attention_channels != "none"
         with ddpm.attention(settings.attention_blocks if looks else None) as attention:
-            estimate = ddpm.estimate(sample, t)
-        sample = ddpm.reverse(estimate, t, batch.noise.like(sample))
-        if attacks:
-            attacked = momentum_sign_steps(sample, batch, models, settings)
-            sample = sample.where(channel_masks(attention, decoy_map, settings), attacked)
+            return ddpm.estimate(latents, step.timestep + 1)
+
+    def attack(latents: Tensor, estimate: Estimate, number: int) -> Tensor:
+        nonlocal batch, decoy_map
+        if attacks(t := settings.t - number):
+            attacked = momentum_sign_steps(latents, batch, models, settings)
+            latents = latents.where(channel_masks(attention, decoy_map, settings), attacked)
         if observe:
-            observe(t - 1, sample)
-        if settings.early_stopping:
-            results[batch.rows] = bounded(to_unit(estimate.clean), batch, settings)
-            if not (going := still_right(results, batch, models)).any():
-                return results
-            sample, decoy_map, batch = sample[going], decoy_map[going], batch.select(going)
-    return finished(results, sample, batch, models, settings)
+            observe(t - 1, latents)
+        if not settings.early_stopping:
+            return latents
+        results[batch.rows] = bounded(to_unit(estimate.clean), batch, settings)
+        going = still_right(results, batch, models)
+        decoy_map, batch = decoy_map[going], batch.select(going)
+        return latents[going]
+
+    steps = ddpm.chain(settings.t)
+    last = sample(denoiser, noisy, steps, draw=lambda like: batch.noise.like(like), nudge=attack)
+    return finished(results, last, batch, models, settings) if len(last) else results
 
 
-def momentum_sign_steps(sample: Tensor, batch: Batch, models: Models, settings: Taigen) -> Tensor:
+def momentum_sign_steps(latents: Tensor, batch: Batch, models: Models, settings: Taigen) -> Tensor:
     """Equation 6."""
-    velocity = torch.zeros_like(sample)
+    velocity = torch.zeros_like(latents)
     for _ in range(settings.iterations):
-        velocity = velocity + ascent(models.classifier, to_unit(sample), batch)
-        sample = sample + settings.eps / settings.iterations * velocity.sign()
+        velocity = velocity + ascent(models.classifier, to_unit(latents), batch)
+        latents = latents + settings.eps / settings.iterations * velocity.sign()
         # Capped, or a momentum above 1 would overflow in a long run.
         velocity = (settings.momentum * velocity).clamp(-1e30, 1e30)
-    return sample
+    return latents
 
 
 def reconstruction(batch: Batch, models: Models, settings: Taigen) -> Tensor:

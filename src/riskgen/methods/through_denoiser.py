@@ -9,7 +9,7 @@ from riskgen.methods.gradients import ascent, project, unit, within_psnr
 from riskgen.methods.interface import Batch, Models
 from riskgen.models.ddpm import to_signed, to_unit
 from riskgen.runtime.tensors import as_saved
-from riskgen.study.methods import Taigen
+from riskgen.study.attacks import Taigen
 
 Observer = Callable[[int, Tensor], None]
 # A finishing step's share of `eps`, and the same for images that resist the first ones.

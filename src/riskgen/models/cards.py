@@ -1,12 +1,16 @@
 """What later jobs need to know about a classifier or backbone. Imports no torch."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import BaseModel
 
 from riskgen.data.images import View
 from riskgen.runtime.files import write_text
+from riskgen.study.backbones import BACKBONES, Ability
+
+# A pixel backbone runs at the size of the user's images, up to this.
+MOST_PIXEL_SIDE = 224
 
 
 class Card(BaseModel):
@@ -65,6 +69,22 @@ class ClassifierCard(Card):
 
 
 class BackboneCard(Card):
-    kind: Literal["unclip", "ddpm"]
+    kind: str
     folder: Path
     sha256: str
+    additions: dict[str, Path] = {}
+
+    @property
+    def offers(self) -> set[Ability]:
+        offers = set(BACKBONES[self.kind].offers)
+        return offers | {"embeddings"} if "adapter" in self.additions else offers
+
+    def side_for(self, own_side: int) -> int:
+        """The side at which samples are made from real images that have this side."""
+        size = BACKBONES[self.kind].size
+        return size(self.folder) if size else min(own_side, MOST_PIXEL_SIDE)
+
+    @property
+    def encoder(self) -> Path:
+        """The folder of its image encoder, if it offers embeddings."""
+        return self.additions.get("adapter_encoder", self.folder / "image_encoder")

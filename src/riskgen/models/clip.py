@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from transformers import CLIPTextModelWithProjection, CLIPTokenizer, CLIPVisionModelWithProjection
+from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from riskgen.data.images import View
 from riskgen.errors import UserError
@@ -23,11 +24,14 @@ class ImageEncoder:
     """Raw projected embeddings, not scaled to unit length."""
 
     def __init__(self, folder: Path, hardware: Hardware) -> None:
-        network = load_pretrained(CLIPVisionModelWithProjection, folder / "image_encoder")
+        network = load_pretrained(CLIPVisionModelWithProjection, folder)
         side, self.width = network.config.image_size, network.config.projection_dim
         self.network: Any = hardware.frozen(network)
         self.view = View(size=(side, side), short_side=side, interpolation="bicubic")
-        config = json.loads((folder / "feature_extractor/preprocessor_config.json").read_bytes())
+        # An IP-Adapter's encoder comes without these, and diffusers then takes CLIP's.
+        config = {"image_mean": OPENAI_CLIP_MEAN, "image_std": OPENAI_CLIP_STD}
+        if (file := folder.parent / "feature_extractor/preprocessor_config.json").exists():
+            config = json.loads(file.read_bytes())
         self._mean, self._std = (
             torch.tensor(config[key], device=hardware.device).view(1, 3, 1, 1)
             for key in ("image_mean", "image_std")
@@ -42,14 +46,20 @@ class ImageEncoder:
 
 @torch.no_grad()
 def text_embeddings(
-    folder: Path, clip: tuple[str, Path] | None, prompts: list[str], hardware: Hardware
+    encoder: Path, clip: tuple[str, Path] | None, prompts: list[str], hardware: Hardware
 ) -> Tensor:
     """From an open_clip model and its weights, or from a compact backbone's `text_tower` folder.
 
-    The published layout has no text projection, and its pooled output only looks like one.
+    `encoder` is the image encoder's folder. The published layout has no text projection, and its
+    pooled output only looks like one.
     """
     if clip:
-        return _from_open_clip(*clip, prompts, folder, hardware.device)
+        return _from_open_clip(*clip, prompts, encoder, hardware.device)
+    if not ((folder := encoder.parent) / "text_tower").is_dir():
+        raise UserError(
+            f"No CLIP text tower is known for {encoder}. Name one under the backbone's "
+            "`text_tower`, or set `conformity: 0`."
+        )
     tower = load_pretrained(CLIPTextModelWithProjection, folder / "text_tower").float()
     tokenizer = CLIPTokenizer.from_pretrained(folder / "tokenizer")
     tokens = tokenizer(prompts, padding="max_length", truncation=True, return_tensors="pt")

@@ -13,9 +13,11 @@ from diffusers.models.attention_processor import Attention
 from torch import Tensor
 
 from riskgen.errors import UserError
+from riskgen.models.backbone import Backbone
 from riskgen.models.pretrained import load_pretrained
-from riskgen.models.schedule import Estimate
+from riskgen.models.schedule import Denoiser, Estimate, Step, evenly_from, steps_through
 from riskgen.runtime.devices import Hardware
+from riskgen.runtime.noise import Noise
 
 
 def to_signed(images: Tensor) -> Tensor:
@@ -26,7 +28,9 @@ def to_unit(samples: Tensor) -> Tensor:
     return (samples + 1) / 2
 
 
-class Ddpm:
+class Ddpm(Backbone):
+    quick_steps, strength, push, memory = 6, 0.15, 0.027, 2
+
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         # Google's repositories keep both parts at the top; diffusers saves each in a folder.
         def part(name: str) -> Path:
@@ -37,6 +41,33 @@ class Ddpm:
         self.signal: list[float] = [1.0, *scheduler.alphas_cumprod.tolist()]
         self._prediction = scheduler.config.prediction_type
         self._multiple = 2 ** (len(self.unet.config.block_out_channels) - 1)
+        self.size = self.unet.config.sample_size
+
+    def steps(self, count: int, strength: float = 1.0) -> list[Step]:
+        schedule = self.signal[1:]
+        return steps_through(evenly_from(strength, count, len(schedule)), schedule, 1.0)
+
+    def chain(self, t: int) -> list[Step]:
+        """Every ancestral step from level t down."""
+        steps = steps_through([*reversed(range(t))], self.signal[1:], 1.0)
+        return [step.ancestral() for step in steps]
+
+    def latent_shape(self, size: int | None) -> tuple[int, int, int]:
+        return 3, size or self.size, size or self.size
+
+    def condition_for(self, prompts: list[str], inputs: Tensor, noise: Noise) -> None:
+        return None
+
+    def denoiser(
+        self, condition: None = None, cfg: float | None = None, cfg_from: int = 0
+    ) -> Denoiser:
+        return lambda sample, step: self.estimate(sample, step.timestep + 1)
+
+    def encode(self, images: Tensor) -> Tensor:
+        return to_signed(images)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        return to_unit(latents)
 
     def noised(self, clean: Tensor, t: int, noise: Tensor) -> Tensor:
         return Estimate(clean, noise).at(self.signal[t])
@@ -63,7 +94,9 @@ class Ddpm:
         return Estimate.from_noise(sample, noise[:, :, :height, :width], self.signal[t])
 
     def reverse(self, estimate: Estimate, t: int, noise: Tensor) -> Tensor:
-        return estimate.ancestral(self.signal[t], self.signal[t - 1], noise)
+        """One step of `chain`, for a method that walks it itself."""
+        step = Step(t - 1, self.signal[t], self.signal[t - 1])
+        return estimate.after(step.ancestral(), lambda _: noise)
 
     @contextmanager
     def attention(self, blocks: str | None) -> Iterator[list[Tensor]]:

@@ -1,11 +1,39 @@
 """The algebra that every diffusion sampler here shares. `signal` is the papers' alpha-bar."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
 from riskgen.errors import UserError
+
+
+class Step(NamedTuple):
+    """One move of a sampler, from a noise level to the next."""
+
+    timestep: int
+    signal: float
+    next_signal: float
+    fresh: float = 0.0  # the deviation of the noise that is drawn anew; DDIM draws none
+
+    def ancestral(self) -> "Step":
+        """With the variance of DDPM's posterior."""
+        kept = self.signal / self.next_signal
+        return self._replace(
+            fresh=math.sqrt((1 - self.next_signal) / (1 - self.signal) * (1 - kept))
+        )
+
+
+def steps_through(timesteps: list[int], signals: Sequence[float], last: float) -> list[Step]:
+    """`signals` is the training schedule, and `last` the signal at which sampling ends."""
+    passed = [*(signals[timestep] for timestep in timesteps), last]
+    return [Step(*each) for each in zip(timesteps, passed, passed[1:], strict=False)]
+
+
+def evenly_from(strength: float, count: int, levels: int) -> list[int]:
+    """Timesteps from `strength` of the way to pure noise, spaced as diffusers' `trailing` does."""
+    return [max(0, round(strength * levels * left / count) - 1) for left in range(count, 0, -1)]
 
 
 class Estimate(NamedTuple):
@@ -30,9 +58,12 @@ class Estimate(NamedTuple):
         """The same picture and noise at another level: one DDIM step."""
         return math.sqrt(signal) * self.clean + math.sqrt(1 - signal) * self.noise
 
-    def ancestral(self, signal: float, next_signal: float, fresh_noise: Tensor) -> Tensor:
-        """One DDPM step with the posterior's variance."""
-        variance = (1 - next_signal) / (1 - signal) * (1 - signal / next_signal)
-        kept = math.sqrt(max(0.0, 1 - next_signal - variance))
-        mean = math.sqrt(next_signal) * self.clean + kept * self.noise
-        return mean + math.sqrt(variance) * fresh_noise
+    def after(self, step: Step, draw: Callable[[Tensor], Tensor]) -> Tensor:
+        if not step.fresh:
+            return self.at(step.next_signal)
+        kept = math.sqrt(max(0.0, 1 - step.next_signal - step.fresh**2))
+        mean = math.sqrt(step.next_signal) * self.clean + kept * self.noise
+        return mean + step.fresh * draw(mean)
+
+
+Denoiser = Callable[[Tensor, Step], Estimate]

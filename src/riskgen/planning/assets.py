@@ -10,12 +10,21 @@ from riskgen.planning import origins
 from riskgen.planning.graph import Graph, slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
-from riskgen.study.config import SHIPPED_JUDGE, ClassifierSpec, Experiment, Study
+from riskgen.study.backbones import Ability
+from riskgen.study.config import (
+    SHIPPED_HOLDER,
+    SHIPPED_JUDGE,
+    ClassifierSpec,
+    DiffusionSpec,
+    Experiment,
+    Study,
+)
 from riskgen.study.load import validated
 
 DEFAULT_JUDGE = "probe:facebook/dinov2-base"
 SMALL_JUDGE = "builtin:judge-cnn"
-QUERY_ONLY = ("unguided", "reconstruction", "square", "spsa")
+# Where a study already uses the first for something else, the holder is the second.
+DEFAULT_HOLDERS = ("probe:facebook/dinov2-small", "probe:facebook/dinov2-base")
 
 
 def fetched(graph: Graph, origin: origins.Origin) -> Path:
@@ -23,6 +32,19 @@ def fetched(graph: Graph, origin: origins.Origin) -> Path:
         return origin
     return graph.add(
         "download", slug(origin.name.rpartition("/")[2], key=origin.model_dump()), origin
+    )
+
+
+def opening(
+    graph: Graph, name: str, spec: DiffusionSpec, source: Path, needs: set[Ability]
+) -> jobs.OpenBackbone:
+    additions = origins.backbone_additions(spec)
+    return jobs.OpenBackbone(
+        name=name,
+        source=source,
+        additions={k: (fetched(graph, origin), part) for k, (origin, part) in additions.items()},
+        needs=sorted(needs),
+        head_width=spec.head_width,
     )
 
 
@@ -49,7 +71,7 @@ class Assets:
         builtin = spec.path.startswith("builtin:")
         job = jobs.Index(
             source=fetched(self.graph, origin),
-            spec=spec.model_copy(update={"judge": None}),
+            spec=spec.model_copy(update={"judge": None, "holder": None}),
             needs=jobs.Needs() if builtin else self._needs(name),
             seed=self.study.seed,
         )
@@ -83,18 +105,55 @@ class Assets:
         )
 
     def judge_spec(self, dataset: str) -> tuple[str, ClassifierSpec] | None:
-        spec = self.study.datasets[dataset]
-        if spec.judge in (None, "none"):
-            return None
-        if isinstance(spec.judge, ClassifierSpec):
-            return f"judge of {dataset}", spec.judge.model_copy(update={"dataset": dataset})
-        if spec.judge in self.study.classifiers:
-            return spec.judge, self.study.classifiers[spec.judge]
-        default = DEFAULT_JUDGE
+        spec, default = self.study.datasets[dataset], DEFAULT_JUDGE
         if spec.path.startswith("builtin:"):
             default = SMALL_JUDGE if spec.attribute else SHIPPED_JUDGE
-        given = {"model": default if spec.judge == "auto" else spec.judge, "dataset": dataset}
-        return f"judge of {dataset}", validated(ClassifierSpec, given, f"datasets.{dataset}.judge")
+        return self._in_role("judge", dataset, spec.judge, default)
+
+    def holder_spec(self, dataset: str) -> tuple[str, ClassifierSpec] | None:
+        """By default it needs a download only where the judge may."""
+        spec, judge = self.study.datasets[dataset], self.judge_spec(dataset)
+        used = [
+            each.model for each in (*self.study.classifiers.values(), judge and judge[1]) if each
+        ]
+        default = DEFAULT_HOLDERS[DEFAULT_HOLDERS[0] in used]
+        if spec.path.startswith("builtin:") and not spec.attribute:
+            default = SHIPPED_HOLDER
+        elif judge and judge[1].form == "builtin":
+            default = SMALL_JUDGE
+        return self._in_role("holder", dataset, spec.holder, default)
+
+    def _in_role(
+        self, role: str, dataset: str, given: str | ClassifierSpec | None, default: str
+    ) -> tuple[str, ClassifierSpec] | None:
+        if given in (None, "none"):
+            return None
+        if isinstance(given, ClassifierSpec):
+            return f"{role} of {dataset}", given.model_copy(update={"dataset": dataset})
+        if given in self.study.classifiers:
+            return given, self.study.classifiers[given]
+        entry = {"model": default if given == "auto" else given, "dataset": dataset}
+        return f"{role} of {dataset}", validated(
+            ClassifierSpec, entry, f"datasets.{dataset}.{role}"
+        )
+
+    def holder(self, dataset: str, targets: list[str]) -> str | None:
+        """The name of the classifier that holds the label while guidance pushes against these."""
+        if not (found := self.holder_spec(dataset)):
+            return None
+        name, spec = found
+        others = {each: self.study.classifiers.get(each) for each in targets}
+        others |= [judge] if (judge := self.judge_spec(dataset)) else []
+        for other, theirs in others.items():
+            if name == other or (
+                theirs and spec.weights_source and spec.weights_source == theirs.weights_source
+            ):
+                raise UserError(
+                    f"datasets.{dataset}.holder has the same weights as '{other}'. It must be "
+                    "neither a target nor the judge: name another `holder`, or `none`."
+                )
+        self.classifier(name, spec)
+        return name
 
     def judge(self, dataset: str) -> str | None:
         """The judge's name among the classifiers."""
@@ -144,7 +203,8 @@ class Assets:
             job = self.preparation(name, spec or self.study.classifiers[name])
             rule = "train_classifier" if job.spec.may_train else "load_classifier"
             if job.is_judge:
-                self.classifiers[name] = self.graph.add("fit_judge", slug(job.spec.dataset), job)
+                rule = f"fit_{job.role}"
+                self.classifiers[name] = self.graph.add(rule, slug(job.spec.dataset), job)
             else:
                 self.classifiers[name] = self.graph.add(rule, slug(name), job)
         return self.classifiers[name]
@@ -164,7 +224,7 @@ class Assets:
             class_list=origins.local(spec.classes) if isinstance(spec.classes, str) else None,
             companions=origins.companions(origin) if spec.form == "python" else [],
             seed=derive_seed(self.study.seed, name),
-            is_judge=name not in self.study.classifiers,
+            role="classifier" if name in self.study.classifiers else name.partition(" ")[0],
         )
 
     def predictions(self, name: str) -> Path:
@@ -179,10 +239,10 @@ class Assets:
             min_accuracy=spec.min_accuracy if spec else None,
             is_judge=prepared.is_judge,
             needs_gradients=any(
-                row.method not in QUERY_ONLY
+                row.info.gradients
                 for experiment in self.study.experiments.values()
                 for row in experiment.methods.values()
-                if name in experiment.targets
+                if name in (*experiment.targets, *row.settings.also_aims_at)
             ),
             guessed_normalisation=prepared.spec.form in ("python", "export")
             and prepared.spec.mean is None,
@@ -199,21 +259,19 @@ class Assets:
             source = self.graph.add("train_backbone", slug(name), training)
         else:
             source = fetched(self.graph, origins.backbone_origin(str(spec.path), spec.revision))
-        job = jobs.OpenBackbone(
-            name=name, source=source, kinds=self._uses(name), head_width=spec.head_width
-        )
+        job = opening(self.graph, name, spec, source, self._uses(name))
         self.backbones[name] = self.graph.add("open_backbone", slug(name), job)
         return self.backbones[name]
 
-    def _uses(self, backbone: str) -> list[str]:
-        kinds = set()
+    def _uses(self, backbone: str) -> set[Ability]:
+        needs: set[Ability] = set()
         for experiment in self.study.experiments.values():
             if experiment.defence and experiment.defence.diffusion == backbone:
-                kinds.add("ddpm")
+                needs.add("pixels")
             for row in experiment.methods.values():
                 if row.info.backbone and row.model_dump()["diffusion"] == backbone:
-                    kinds.add(row.info.backbone)
-        return sorted(kinds)
+                    needs |= row.backbone_needs
+        return needs
 
     def embeddings(self, dataset: str, diffusion: str) -> Path:
         job = jobs.Embed(backbone=self.backbone(diffusion), data=self.dataset(dataset))

@@ -30,7 +30,7 @@ COLUMNS = {
     "kid": "Kernel distance",
     "seconds": "Seconds an image",
 }
-ATTACKS_ONLY = ("error_on_correct", "psnr", "ssim", "linf")
+ATTACKS_ONLY = ("error_on_correct", "ssim", "linf")
 GENERATED_ONLY = ("distinct", "copies", "diversity", "confusion")
 FROM_FEATURES = ("distance", "kid", "diversity")
 INSPECTED = ("gradcam", "angles", "mixing-step")
@@ -69,7 +69,7 @@ class Exhibits:
             self._figure("success-vs-distortion", title=title, kind="distortion", panels=attacks)
 
     def _scale_figure(self) -> Path | None:
-        guided = [each for each in self.experiments.results if each.row.method == "riskydiff"]
+        guided = [each for each in self.experiments.results if each.row.info.settings.has_scale]
         rows = Counter((each.experiment, each.target) for each in guided)
         panels = [
             self._panel(f"{each.experiment}: {each.target}", each)
@@ -194,7 +194,7 @@ class Exhibits:
             info = panel.result.row.info
             if spec.kind != "samples" and info.kind != "attack":
                 raise UserError(f"figures.{name}: `{spec.kind}` needs an attack's images.")
-            if spec.kind in ("angles", "mixing-step") and info.backbone != "ddpm":
+            if spec.kind in ("angles", "mixing-step") and info.needs != "pixels":
                 raise UserError(f"figures.{name}: `{spec.kind}` needs taigen or reconstruction.")
             if spec.kind in INSPECTED:
                 panel.inspection = self._inspection(spec, panel.result)

@@ -12,7 +12,7 @@ from riskgen.planning.graph import slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
 from riskgen.study.config import MAX_SAMPLES, Experiment, MethodRow
-from riskgen.study.methods import RiskyDiff, Unguided
+from riskgen.study.sources import SOURCES
 
 IMAGES_PER_SHARD = 250
 MAX_SHARDS = 20_000
@@ -42,6 +42,10 @@ class Wanted:
     @property
     def dataset(self) -> str:
         return str(self.experiment.dataset)
+
+    @property
+    def other_targets(self) -> list[str]:
+        return [name for name in self.row.settings.also_aims_at if name != self.target]
 
     @property
     def image_set(self) -> str:
@@ -76,9 +80,9 @@ class Experiments:
         self.shards = {each.image_set: self._shards(each) for each in largest}
         self.results = [self._result(each) for each in self.wanted]
         self.later_rounds: list[jobs.Result] = []
-        targets = defaultdict(list)
+        targets: dict[str, list[str]] = defaultdict(list)
         for each in self.wanted:
-            targets[each.dataset].append(each.target)
+            targets[each.dataset] += [each.target, *each.other_targets]
         audits = {name: assets.audit(name, list(dict.fromkeys(v))) for name, v in targets.items()}
         self.audits = {dataset: audit for dataset, audit in audits.items() if audit}
 
@@ -111,8 +115,15 @@ class Experiments:
             template.backbone = assets.backbone(row.model_dump()["diffusion"])
         if settings.uses_target:
             template.classifier = assets.classifier(wanted.target)
+        template.other_targets = [assets.classifier(name) for name in wanted.other_targets]
+        if holder := self._holder(wanted):
+            template.holder = assets.classifier(holder)
         # No costly job starts before the targets have shown their clean accuracy.
-        checked = [wanted.target] if settings.uses_target else experiment.targets[:1]
+        checked = (
+            [wanted.target, *wanted.other_targets]
+            if settings.uses_target
+            else experiment.targets[:1]
+        )
         template.checked = [assets.predictions(name) for name in checked]
         if judge:
             assets.predictions(judge)
@@ -120,15 +131,7 @@ class Experiments:
         if experiment.per_category:
             units, per_unit = assets.category_counts[wanted.dataset], experiment.per_category
             size = experiment.categories_per_shard or max(1, IMAGES_PER_SHARD // per_unit)
-            if isinstance(settings, Unguided):
-                screen = self._screening(wanted, settings)
-            if isinstance(settings, Unguided) and settings.needs_text:
-                diffusion = str(settings.diffusion)
-                template.text_embeds = assets.text_embeddings(wanted.dataset, diffusion)
-            if isinstance(settings, RiskyDiff) and settings.scale == "auto":
-                template.pilot = self._pilot(wanted, template, screen)
-            if isinstance(settings, Unguided):
-                template.screened = self._add("screen", wanted.dataset, screen)
+            self._add_starts(wanted, template)
         else:
             units, per_unit, size = wanted.count, 1, experiment.images_per_shard
             template.sources = self._sources(wanted.target)
@@ -147,30 +150,36 @@ class Experiments:
             shards.append(self.graph.add(experiment.kind, name, template.model_copy(update=bounds)))
         return shards
 
-    def _screening(self, wanted: Wanted, settings: Unguided) -> jobs.Screen:
-        data, seed = self.assets.dataset(wanted.dataset), wanted.seed(self.study.seed)
-        job = jobs.Screen(
-            data=data,
-            embeddings=self.assets.embeddings(wanted.dataset, str(settings.diffusion)),
-            backbone=self.assets.backbone(str(settings.diffusion)),
-            fraction=settings.validation_fraction,
-            max_draws=1,
+    def _add_starts(self, wanted: Wanted, shard: jobs.Shard) -> None:
+        """Give a generator's shards what their samples start from, and what guides them."""
+        assets, row, settings = self.assets, wanted.row, wanted.row.settings
+        if not shard.backbone:
+            return
+        diffusion = row.model_dump()["diffusion"]
+        screen = jobs.Screen(
+            data=shard.data,
+            backbone=shard.backbone,
+            sources=row.sources,
+            choosing=settings.choosing,
             per_category=wanted.count,
-            seed=seed,
+            store=str(self.graph.root / "sources"),
+            seed=shard.seed,
         )
-        if isinstance(settings, RiskyDiff) and settings.screening:
-            fitting = jobs.FitErrorPredictor(
-                data=data,
-                embeddings=job.embeddings,
-                predictions=self.assets.predictions(wanted.target),
-                kind=settings.predictor,
-                fraction=job.fraction,
-                seed=seed,
-            )
-            job.predictor = self._add("fit_error_predictor", wanted.target, fitting)
-            job.classifier = self.assets.classifier(wanted.target)
-            job.predictor_kind, job.max_draws = settings.predictor, settings.max_draws
-        return job
+        if any(SOURCES[source].needs == "embeddings" for source in row.sources):
+            screen.embeddings = assets.embeddings(wanted.dataset, diffusion)
+        if screen.choosing.predictor:
+            screen.classifier = assets.classifier(wanted.target)
+            screen.predictions = assets.predictions(wanted.target)
+        if settings.needs_text:
+            shard.text_embeds = assets.text_embeddings(wanted.dataset, diffusion)
+        if settings.needs_pilot:
+            shard.pilot = self._pilot(wanted, shard, screen)
+        shard.screened = self._add("screen", wanted.dataset, screen)
+
+    def _holder(self, wanted: Wanted) -> str | None:
+        if not wanted.row.settings.needs_holder:
+            return None
+        return self.assets.holder(wanted.dataset, [wanted.target, *wanted.other_targets])
 
     def _pilot(self, wanted: Wanted, shard: jobs.Shard, screen: jobs.Screen) -> Path:
         judge = self.assets.judge(wanted.dataset)
@@ -188,6 +197,7 @@ class Experiments:
             data=self.assets.dataset(attacks[0].dataset),
             classifier=self.assets.classifier(target),
             count=max(each.count for each in attacks),
+            store=str(self.graph.root / "sources"),
         )
         return self.graph.add("pick_sources", slug(target), job)
 
@@ -211,10 +221,12 @@ class Experiments:
             seed=self.study.seed,
         )
         scores = self._add("score", wanted.image_set, scoring)
+        holder = self._holder(wanted)
+        seen = (wanted.target, *wanted.other_targets, holder)
         measuring = jobs.Measure(
             scores=scores,
             target=wanted.target,
-            unseen=[name for name in experiment.transfer if name != wanted.target],
+            unseen=[name for name in experiment.transfer if name not in seen],
             data=assets.dataset(wanted.dataset),
             predictions=assets.predictions(wanted.target),
             verdicts=assets.verdicts,
@@ -239,6 +251,10 @@ class Experiments:
             predictions=measuring.predictions,
             scores=scores,
             clean_scores=measuring.clean_scores,
+            backbone=assets.backbone(wanted.row.model_dump()["diffusion"])
+            if wanted.row.info.backbone
+            else None,
+            holder=assets.classifier(holder) if holder else None,
             pilot=self.pilots.get(wanted.image_set),
             measures=self._add("metrics", wanted.image_set, measuring),
         )

@@ -1,12 +1,12 @@
 """Where a study's data and weights come from: the package, the user's disk or a download."""
 
 import ast
-import json
 import os
 import re
 from pathlib import Path
 
 from riskgen.errors import UserError, suggest
+from riskgen.study.backbones import part_config
 from riskgen.study.config import OPEN_CLIP_FILE, ClassifierSpec, DiffusionSpec, TextTower
 from riskgen.study.jobs import INCEPTION_FILE, Download
 
@@ -117,21 +117,42 @@ def inception_origin(path: str | None) -> Origin:
     return local(path)
 
 
+def backbone_additions(spec: DiffusionSpec) -> dict[str, tuple[Origin, str]]:
+    """The files that a backbone takes besides its own: each one's origin, and its place there."""
+    additions = {}
+    if spec.tiny_autoencoder:
+        additions["tiny_autoencoder"] = _hub_or_local(spec.tiny_autoencoder, None), ""
+    if adapter := spec.ip_adapter:
+        for name, part in [
+            ("adapter", adapter.weights),
+            ("adapter_encoder", adapter.image_encoder),
+        ]:
+            additions[name] = _hub_or_local(adapter.path, adapter.revision, part), part
+    return additions
+
+
+def _embedding_width(spec: DiffusionSpec) -> int | None:
+    """Of an image encoder that brings no text tower. Before a download it is guessed by name.
+
+    A wrong guess is caught when the two image encoders are compared.
+    """
+    if spec.path is None:
+        return None
+    origin, part = backbone_origin(spec.path, spec.revision), "image_encoder"
+    origin, part = backbone_additions(spec).get("adapter_encoder", (origin, part))
+    if isinstance(origin, Download):
+        known = spec.ip_adapter or "unclip" in origin.name.lower()
+        return (768 if origin.name.endswith("-small") else 1024) if known else None
+    has_tower = ((encoder := origin / part).parent / "text_tower").is_dir()
+    return None if has_tower else part_config(encoder).get("projection_dim")
+
+
 def text_tower_origin(spec: DiffusionSpec) -> tuple[str, Origin] | None:
     """The open_clip model for the conformity score, or None if the backbone brings its own."""
     tower = spec.text_tower
     if tower is None:
-        if spec.path is None:
+        if not (width := _embedding_width(spec)):
             return None
-        origin = backbone_origin(spec.path, spec.revision)
-        if isinstance(origin, Download):
-            # A wrong guess is caught when the two image encoders are compared.
-            width = 768 if origin.name.endswith("-small") else 1024
-        else:
-            config = origin / "image_encoder/config.json"
-            if (origin / "text_tower").is_dir() or not config.exists():
-                return None
-            width = json.loads(config.read_bytes())["projection_dim"]
         if width not in TEXT_TOWERS:
             raise UserError(
                 f"No CLIP text tower is known for {spec.path}, whose embeddings are {width} wide. "

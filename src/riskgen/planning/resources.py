@@ -13,7 +13,7 @@ from riskgen.runtime.gpus import visible_gpus
 from riskgen.study import jobs
 from riskgen.study.pilot import most_pilot_images
 
-SMALL_MB, LIGHT_MB, NETWORK_MB, UNCLIP_MB = 1500, 3000, 8000, 20_000
+SMALL_MB, LIGHT_MB, NETWORK_MB, LATENT_MB = 1500, 3000, 8000, 20_000
 # An image's rows in a job's tables, and its features.
 MB_AN_IMAGE = 0.02
 MOST_THREADS, GPU_THREADS = 8, 4
@@ -22,14 +22,21 @@ BASE_MINUTES, LIGHT_MINUTES, TRAINING_SECONDS, READING_SECONDS = 30, 10, 12 * 36
 SECONDS_AN_IMAGE, SECONDS_A_CALL = 15, 0.015
 SECONDS_A_SCORE, SECONDS_A_ROW = 0.1, 0.02
 SMALL_SPEEDUP, UNKNOWN_IMAGES = 50, 10_000
-SLOW_METHODS = ("aca", "advdiff", "advdiffuser")
 ON_GPU = {
     *("load_classifier", "train_classifier", "fit_judge", "predict", "train_backbone"),
     *("embed_images", "embed_text", "real_features", "generate", "attack", "score"),
-    *("retrain", "inspect", "pilot", "audit_judge"),
+    *("retrain", "inspect", "pilot", "audit_judge", "fit_holder", "screen"),
 }
 TRAINING = {"train_classifier", "train_backbone", "retrain"}
-READS_DATASET = {"index_data", "predict", "embed_images", "real_features", "screen", "fit_judge"}
+READS_DATASET = {
+    "index_data",
+    "predict",
+    "embed_images",
+    "real_features",
+    "screen",
+    "fit_judge",
+    "fit_holder",
+}
 
 
 def local_limits() -> dict[str, int]:
@@ -67,19 +74,19 @@ class Requests:
 
     def threads(self, output: Path) -> int:
         rule = self.plan.graph.nodes[output].rule
-        if rule not in ON_GPU | {"index_data", "screen"}:
+        if rule not in ON_GPU | {"index_data"}:
             return 1
         usual = 1 if self.small else GPU_THREADS if self.gpu(output) else MOST_THREADS
         return self.plan.study.threads or usual
 
     def mem_mb(self, output: Path, attempt: int) -> int:
         rule, _, job = self.plan.graph.nodes[output]
-        unclip = isinstance(job, jobs.Shard) and job.row.info.backbone == "unclip"
+        large = isinstance(job, jobs.Shard) and job.backbone and job.row.info.needs != "pixels"
         base = NETWORK_MB if rule in ON_GPU | {"open_backbone"} else LIGHT_MB
         if self.small:
             base = SMALL_MB
-        elif unclip or rule in ("embed_text", "pilot"):
-            base = UNCLIP_MB
+        elif large or rule in ("embed_text", "pilot"):
+            base = LATENT_MB
         return attempt * (base + round(self._images(output) * MB_AN_IMAGE))
 
     def runtime(self, output: Path, attempt: int) -> int:
@@ -104,7 +111,7 @@ class Requests:
             )
         if not isinstance(job, jobs.Shard):
             return images * SECONDS_A_ROW
-        seconds = images * SECONDS_AN_IMAGE * (10.0 if job.row.method in SLOW_METHODS else 1)
+        seconds = images * SECONDS_AN_IMAGE * job.row.info.cost
         if job.purifier:
             calls = job.row.settings.purifications() * job.purifier.t
             seconds += calls * SECONDS_A_CALL * (1 + images / 20)

@@ -186,7 +186,7 @@ def _scale(job: jobs.Draw) -> Figure:
         if result.pilot:
             pilot = Pilot.read(result.pilot)
             trials = pd.DataFrame([each.model_dump() for each in pilot.trials])
-            trials = trials.dropna(subset="scale").sort_values("scale")
+            trials = trials.sort_values("scale")
             for number, measure in enumerate(SCALE_CURVES):
                 shares = 100 * trials[measure].astype(float)
                 cell.plot(trials["scale"], shares, f".-C{number}", label=SCALE_CURVES[measure])

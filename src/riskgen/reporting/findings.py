@@ -13,7 +13,7 @@ from PIL import Image
 from riskgen.data.dataset import Dataset
 from riskgen.evaluation.measures import Figure, rate
 from riskgen.evaluation.patterns import GROUPS
-from riskgen.models.cards import ClassifierCard
+from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.reporting import pictures
 from riskgen.reporting.records import find_figure, read_measures, target_records
 from riskgen.study import jobs
@@ -104,8 +104,12 @@ class Finding:
             cautions.append(f"Screening accepted no draw for {filled} of {total}.")
         if stalled := int((rows["zero_gradients"] > 0).sum()):
             cautions.append(f"The gradient was zero at least once for {stalled} of {total} images.")
-        if self.pilot and len(self.pilot.chosen) > 1:
-            cautions.append("The pilot dropped a shortcut that the control still takes.")
+        holder, backbone = self.result.holder, self.result.backbone
+        if holder and not ClassifierCard.read(holder).fitted:
+            cautions.append("There were too few images to fit a holder, so nothing held the label.")
+        conforms = backbone and "embeddings" in BackboneCard.read(backbone).offers
+        if self.result.row.settings.needs_text and not conforms:
+            cautions.append("This backbone has no image encoder, so there was no conformity term.")
         if self.pilot and self.pilot.trials[0].agreement is None and rows["judge"].notna().any():
             cautions.append("The scale was chosen before there was a judge.")
         if reviewed := int((rows["verdict"] != "").sum()):

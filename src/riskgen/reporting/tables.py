@@ -64,6 +64,7 @@ def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
     table = Table(stub=spec.stub, rows=rows, columns=columns, entries=entries)
     recipes = [sorted({cell.recipe for cell in row if cell.recipe}) for row in job.cells]
     if job.detailed:
+        _drop_unused_psnr(table, job.cells[0])
         table.columns.insert(0, ("Recipe",))
         for row, used in zip(table.entries, recipes, strict=True):
             row.insert(0, Entry(text=", ".join(used) or "-"))
@@ -86,6 +87,15 @@ def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
         spread = f"Mean ± standard deviation over {seeds} seeds."
         table.notes.append(spread if seeds > 1 else "One seed.")
     return table
+
+
+def _drop_unused_psnr(table: Table, cells: list[jobs.Cell]) -> None:
+    """Generated images have a distance from their origin only if they started from real ones."""
+    for at in (at for at, cell in enumerate(cells) if cell.measure == "psnr"):
+        if all(row[at].text == "not measured" for row in table.entries):
+            del table.columns[at]
+            for row in table.entries:
+                del row[at]
 
 
 def _accuracy(folder: Path, measure: str) -> float:

@@ -20,7 +20,7 @@ from riskgen.runtime.tensors import as_saved, to_tensor
 from riskgen.stages.context import Context
 from riskgen.stages.sources import source_images
 from riskgen.study import jobs
-from riskgen.study.methods import MiFgsm
+from riskgen.study.attacks import MiFgsm
 
 SMALL_SIDE, IMAGES_IF_SMALL, IMAGES_IF_LARGE = 64, 500, 48
 

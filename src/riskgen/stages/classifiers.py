@@ -40,7 +40,7 @@ def prepare(job: jobs.Prepare, context: Context) -> None:
                 classifier, card.sha256, data, rows, recipe, job.seed, context, no_class=no_class
             )
         elif job.is_judge:
-            log.warning("Too few images to fit a judge: verified failures are not measured.")
+            log.warning("Too few images to fit the %s, so the study goes without.", job.role)
         else:
             raise UserError(f"Classifier '{job.name}' has no images to be trained on.")
         save_weights(trainable(classifier.network), context.draft / WEIGHTS_FILE)
@@ -92,6 +92,8 @@ def training_rows(job: jobs.Prepare, data: Dataset, recipe: Training) -> pd.Data
     limit = recipe.images
     if job.spec.form == "probe" and not limit:
         limit = max(PROBE_IMAGES, PROBE_IMAGES_A_CLASS * len(data.card.labels))
+    if job.role == "holder":
+        return data.pool()[:limit]
     return data.rows(*(("train", "val") if job.is_judge else ("train",)), limit=limit)
 
 

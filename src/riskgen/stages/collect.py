@@ -79,7 +79,7 @@ def _classifier(folder: Path) -> dict[str, object]:
 
 def _backbone(folder: Path) -> dict[str, object]:
     card = BackboneCard.read(folder)
-    return card.model_dump(mode="json", exclude={"folder"}) | _revision(card.folder)
+    return card.model_dump(mode="json", exclude={"folder", "additions"}) | _revision(card.folder)
 
 
 def _revision(folder: Path | None) -> dict[str, object]:

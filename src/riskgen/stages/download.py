@@ -79,7 +79,9 @@ def _from_hub(job: jobs.Download, folder: Path) -> None:
     try:
         info = model_info(job.name, revision=job.revision, files_metadata=True)
         files = {each.rfilename: each for each in info.siblings or []}
-        names = [job.file] if job.file else wanted_files(list(files))
+        names = [job.file] if job.file in files else wanted_files(list(files), job.file)
+        if not names:
+            raise FileNotFoundError(f"it has no {job.file}")
         for name in names:
             hf_hub_download(job.name, name, revision=info.sha, local_dir=folder)
     except Exception as error:  # the client raises its own errors, httpx's and the system's
@@ -98,8 +100,10 @@ def _from_hub(job: jobs.Download, folder: Path) -> None:
     (folder / "origin.json").write_text(json.dumps({"id": job.name, "revision": info.sha}))
 
 
-def wanted_files(names: list[str]) -> list[str]:
+def wanted_files(names: list[str], folder: str | None = None) -> list[str]:
     """Configs, vocabularies and one copy of each folder's weights: safetensors where there are."""
+    within = f"{folder}/" if folder else ""
+    names = [name for name in names if name.startswith(within) and "safety_checker/" not in name]
     weights = r"(.*/)?(diffusion_)?(pytorch_)?model(-\d+-of-\d+)?\."
     safe = [name for name in names if re.fullmatch(weights + "safetensors", name)]
     covered = {PurePosixPath(name).parent for name in safe}

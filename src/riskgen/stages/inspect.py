@@ -11,9 +11,10 @@ from riskgen.models.classifier import Classifier
 from riskgen.models.gradcam import gradcam
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
-from riskgen.stages.shards import load_models, shard_samples
+from riskgen.stages.shard_models import load_models
+from riskgen.stages.shards import shard_samples
 from riskgen.study import jobs
-from riskgen.study.methods import Taigen
+from riskgen.study.attacks import Taigen
 
 
 @torch.no_grad()
@@ -33,7 +34,7 @@ def inspect(job: jobs.Inspect, context: Context) -> None:
         models, settings = load_models(shard, hardware), shard.row.settings
         assert isinstance(settings, Taigen)
         if job.kind == "angles":
-            arrays = angle_curve(batch, models, settings, attacked=shard.row.method == "taigen")
+            arrays = angle_curve(batch, models, settings, attacked=bool(shard.row.info.control))
         else:
             arrays = radius_curve(batch, models.ddpm)
         arrays["window"] = torch.tensor(settings.window)

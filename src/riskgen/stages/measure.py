@@ -53,7 +53,8 @@ def _copies(own: pd.DataFrame, data: Dataset, folder: Path) -> "pd.Series[str]":
     for label, rows in own.sort_values("failure", ascending=False, kind="stable").groupby("label"):
         theirs = data.table.iloc[by_label[label]]
         made = Images(rows, thumbnail)[range(len(rows))]
-        found = find_copies(made, real[theirs["thumbnail"]])
+        origins = pd.Index(theirs["id"]).get_indexer(pd.Index(rows["source_id"]))
+        found = find_copies(made, real[theirs["thumbnail"]], origins)
         names = np.array([*theirs["id"], *rows["sample_id"]])
         copy_of[rows.index] = np.where(found == ORIGINAL, "", names[found])
     return copy_of

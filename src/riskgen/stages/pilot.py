@@ -6,30 +6,31 @@ from pathlib import Path
 import torch
 
 from riskgen.data.dataset import Dataset
-from riskgen.methods.pilot import pilot_samples, run_pilot
-from riskgen.models.cards import ClassifierCard
-from riskgen.models.classifier import Classifier
+from riskgen.methods.pilot import run_pilot
 from riskgen.runtime.files import write_text
 from riskgen.runtime.seeds import fingerprint
+from riskgen.sources.interface import chooser_of
 from riskgen.stages.context import Context
-from riskgen.stages.screen import embedding_drawer, screening_identity
-from riskgen.stages.shards import load_models, shard_fingerprint
+from riskgen.stages.screen import material_of, screening_identity, source_of
+from riskgen.stages.shard_models import if_fitted, load_models
+from riskgen.stages.shards import shard_fingerprint
 from riskgen.study import jobs
 
 
 @torch.no_grad()
 def pilot(job: jobs.RunPilot, context: Context) -> None:
     shard, screen, hardware = job.shard, job.screen, context.hardware
-    card = Dataset.read_card(shard.data)
-    prompts = {label: card.classes[label].prompt for label in card.labels}
+    data = Dataset.load(shard.data)
+    prompts = {label: data.card.classes[label].prompt for label in data.card.labels}
     # Kept beside the images and not keyed by the judge, so that a new judge remakes none of them.
-    key = fingerprint(shard_fingerprint(shard), prompts, screening_identity(screen))
+    key = fingerprint(
+        job.version, shard_fingerprint(shard), prompts, screening_identity(screen, data)
+    )
     kept = Path(shard.store, ".pilots", f"{key[:16]}.json")
     if not kept.exists():
-        models = load_models(shard, hardware)
-        fitted = job.judge and ClassifierCard.read(job.judge).fitted
-        judge = Classifier.load(job.judge, hardware) if job.judge and fitted else None
-        samples = pilot_samples(shard.row, models, prompts, embedding_drawer(screen))
-        outcome = run_pilot(shard.row, models, judge, samples, shard.seed, hardware)
+        models, judge = load_models(shard, hardware), if_fitted(job.judge, hardware)
+        material = material_of(screen, data, context)
+        source = chooser_of(source_of(screen), material), material.pool
+        outcome = run_pilot(shard.row, models, judge, prompts, source, shard.seed, hardware)
         write_text(kept, outcome.model_dump_json(indent=1))
     shutil.copyfile(kept, context.draft)

@@ -13,7 +13,6 @@ from riskgen.data.dataset import Images
 from riskgen.errors import UserError
 from riskgen.evaluation.quality import distortion
 from riskgen.evaluation.retakes import stays_wrong
-from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, predicted
 from riskgen.models.gradcam import gradcam
 from riskgen.runtime.devices import Hardware, in_batches
@@ -23,7 +22,7 @@ from riskgen.runtime.seeds import derive_seed
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
 from riskgen.stages.features import features, has_features
-from riskgen.stages.shards import load_purifier
+from riskgen.stages.shard_models import if_fitted, load_purifier
 from riskgen.study import jobs
 from riskgen.study.config import DEFENDED
 
@@ -57,9 +56,9 @@ def _judged(
     job: jobs.Score, table: pd.DataFrame, hardware: Hardware
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The judge's answers, and from the same pass its features, if those are the ones wanted."""
-    if not job.judge or not ClassifierCard.read(job.judge).fitted:
+    if not (judge := if_fitted(job.judge, hardware)):
         return None, None
-    judge, images = Classifier.load(job.judge, hardware), Images(table)
+    images = Images(table)
     with_features = (
         job.extractor and job.extractor.folder == job.judge and has_features(job.extractor)
     )
@@ -132,7 +131,7 @@ def _save_gradcam(target: Classifier, rows: pd.DataFrame, hardware: Hardware, fo
 def _verified_manifest(job: jobs.Score) -> pd.DataFrame:
     parts = []
     for owner in job.manifests or [Path(str(job.sources))]:
-        table = pd.read_parquet(owner / jobs.MANIFEST if owner.is_dir() else owner)
+        table = pd.read_parquet(owner)
         for file, expected in zip(map(Path, table["file"]), table["sha256"], strict=True):
             if not file.exists() or file_hash(file) != expected:
                 remove(owner)  # so that the workflow runs the job that made it

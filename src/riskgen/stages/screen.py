@@ -1,87 +1,104 @@
-"""RiskyDiff's error predictor, and the image embedding that each sample is generated from."""
+"""Chooses what each generated sample starts from: an embedding, a real image or its prompt."""
 
-import logging
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
-from riskgen.data.dataset import Dataset
+from riskgen.data.dataset import Dataset, Images
+from riskgen.data.images import View
 from riskgen.errors import UserError
-from riskgen.methods.screening import Drawer, sample_ids
 from riskgen.models.cards import BackboneCard, ClassifierCard
-from riskgen.models.checkpoints import save_weights
+from riskgen.models.classifier import Classifier
 from riskgen.runtime.seeds import fingerprint
+from riskgen.runtime.tensors import to_pixels, to_tensor
+from riskgen.sources.interface import Material, Photos, chooser_of, sample_ids
 from riskgen.stages.context import Context
+from riskgen.stages.sources import saved_sources
 from riskgen.study import jobs
-from riskgen.training import error_predictor
-
-log = logging.getLogger(__name__)
-
-
-def fit_predictor(job: jobs.FitErrorPredictor, context: Context) -> None:
-    rows, embeds = _validation(job.data, job.embeddings, job.fraction)
-    answers = pd.read_parquet(job.predictions).set_index("id")["prediction"]
-    wrong = torch.tensor(rows["id"].map(answers).to_numpy() != rows["label"].to_numpy())
-    predictor = error_predictor.fit_error_predictor(embeds, wrong, job.kind, job.seed)
-    if predictor is None:
-        log.warning(
-            "%d errors in %d validation images: screening is skipped.", wrong.sum(), len(wrong)
-        )
-    save_weights(predictor or nn.Identity(), context.draft)
+from riskgen.study.sources import first_possible
 
 
 @torch.no_grad()
 def screen(job: jobs.Screen, context: Context) -> None:
-    draw = embedding_drawer(job)
-    parts = []
-    for label in Dataset.read_card(job.data).labels:
-        ids, started = sample_ids(label, job.per_category), time.perf_counter()
-        drawn = draw(label, ids)
-        seconds = np.full(len(ids), (time.perf_counter() - started) / len(ids))
-        outcome = np.where(drawn.accepted, "accepted", "best draw")
-        if draw.predictor is None:
-            outcome = np.full(len(ids), "skipped" if job.predictor else "off")
-        parts.append((ids, drawn.embeds.numpy(), outcome, seconds))
-    sample_id, chosen, screening, seconds = map(np.concatenate, zip(*parts, strict=True))
-    arrays = {"sample_id": sample_id, "embeds": chosen, "screening": screening, "seconds": seconds}
-    np.savez(context.draft, allow_pickle=False, identity=screening_identity(job), **arrays)
+    data, started = Dataset.load(job.data), time.perf_counter()
+    material = material_of(job, data, context)
+    choose, pool = chooser_of(source_of(job), material), data.pool()
+    parts, embeds = [], []
+    for label in data.card.labels:
+        ids = sample_ids(label, job.per_category)
+        try:
+            starts = choose(label, ids)
+        except UserError as error:
+            raise UserError(f"Class '{data.card.classes[label].key}': {error}") from None
+        part = pd.DataFrame({"sample_id": ids, "screening": starts.screening})
+        if starts.origins is None:
+            embeds.append(starts.inputs(material.pool).numpy())
+            part = part.assign(source_id="", source_file="", input=screening_identity(job, data))
+        else:
+            pictures = (to_pixels(material.pool.read([at]))[0] for at in starts.origins)
+            saved = saved_sources(pictures, Path(job.store))
+            part["source_id"] = pool["id"].to_numpy()[starts.origins]
+            part = part.assign(source_file=saved["file"], input=saved["sha256"])
+        parts.append(part)
+    table = pd.concat(parts, ignore_index=True)
+    table["screening_seconds"] = (time.perf_counter() - started) / len(table)
+    context.draft.mkdir()
+    table.to_parquet(context.draft / "starts.parquet")
+    if embeds:
+        np.save(context.draft / "embeds.npy", np.concatenate(embeds))
 
 
-def screening_identity(job: jobs.Screen) -> str:
+def source_of(job: jobs.Screen) -> str:
+    return first_possible(job.sources, BackboneCard.read(job.backbone).offers)
+
+
+def screening_identity(job: jobs.Screen, data: Dataset) -> str:
     """Of what the embeddings come from. Their own last bits vary with device and batch size."""
-    rows = Dataset.load(job.data).validation(job.fraction)
+    if source_of(job) == "prompt":
+        return ""
+    choosing = job.choosing
     return fingerprint(
         job.version,
-        rows[["digest", "label"]].to_numpy().tolist(),
+        data.validation(choosing.validation_fraction)[["digest", "label"]].to_numpy().tolist(),
         BackboneCard.read(job.backbone).sha256,
         job.classifier and ClassifierCard.read(job.classifier).sha256,
-        job.model_dump(include={"predictor_kind", "max_draws", "seed"}),
+        {"predictor_kind": choosing.predictor, "max_draws": choosing.max_draws, "seed": job.seed},
     )
 
 
-def embedding_drawer(job: jobs.Screen) -> Drawer:
-    rows, embeds = _validation(job.data, job.embeddings, job.fraction)
-    card, labels, predictor = (
-        Dataset.read_card(job.data),
-        torch.tensor(rows["label"].to_numpy()),
-        None,
+def material_of(job: jobs.Screen, data: Dataset, context: Context) -> Material:
+    rows, backbone = (
+        data.validation(job.choosing.validation_fraction),
+        BackboneCard.read(job.backbone),
     )
-    if absent := set(card.labels) - set(rows["label"]):
-        key = card.classes[min(absent)].key
-        raise UserError(f"Class '{key}' has too few images for one to be left for validation.")
-    if job.predictor and (weights := load_file(job.predictor)):
-        predictor = error_predictor.network(str(job.predictor_kind), embeds.shape[1])
-        predictor.load_state_dict(weights)
-    return Drawer(embeds, labels, job.seed, predictor, job.max_draws)
+    side = job.choosing.size or backbone.side_for(data.card.short_side)
+    view = View(size=(side, side), short_side=side, interpolation="bicubic")
 
+    def photos(of: pd.DataFrame) -> Photos:
+        images = Images(of, view)
+        labels = torch.tensor(of["label"].to_numpy(np.int64))
+        return Photos(labels, lambda at: to_tensor(images[at], torch.device("cpu")))
 
-def _validation(data: Path, embeddings: Path, fraction: float) -> tuple[pd.DataFrame, Tensor]:
-    dataset = Dataset.load(data)
-    rows = dataset.validation(fraction)
-    chosen = dataset.validation()["id"].isin(rows["id"]).to_numpy()
-    return rows, torch.from_numpy(np.load(embeddings)[chosen])
+    def embeds() -> Tensor:
+        chosen = data.validation()["id"].isin(rows["id"]).to_numpy()
+        return torch.from_numpy(np.load(str(job.embeddings))[chosen])
+
+    classifier, wrong = None, None
+    if job.classifier and job.predictions:
+        answers = pd.read_parquet(job.predictions).set_index("id")["prediction"]
+        wrong = torch.tensor(rows["id"].map(answers).to_numpy() != rows["label"].to_numpy())
+        classifier = Classifier.load(job.classifier, context.hardware)
+    return Material(
+        job.choosing,
+        job.seed,
+        context.hardware,
+        photos(data.pool()),
+        photos(rows),
+        embeds,
+        classifier,
+        wrong,
+    )

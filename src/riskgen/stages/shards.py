@@ -12,19 +12,16 @@ import torch
 
 from riskgen.data.dataset import Dataset, Images
 from riskgen.data.images import encode_png
-from riskgen.methods.interface import Models
-from riskgen.methods.purifier import Purifier
 from riskgen.methods.running import Proposed, Samples, propose
-from riskgen.methods.screening import sample_ids
 from riskgen.models.cards import BackboneCard, ClassifierCard
-from riskgen.models.classifier import Classifier
-from riskgen.runtime.devices import Hardware
 from riskgen.runtime.files import file_hash
 from riskgen.runtime.progress import Progress
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.store import ImageStore
 from riskgen.runtime.tensors import to_tensor
+from riskgen.sources.interface import sample_ids
 from riskgen.stages.context import Context
+from riskgen.stages.shard_models import load_models
 from riskgen.study import jobs
 from riskgen.study.pilot import Pilot
 
@@ -67,7 +64,13 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
         made_table, on="sample_id"
     )
     manifest["file"] = [str(store.file(sample_id)) for sample_id in manifest["sample_id"]]
+    if job.pilot:
+        manifest["seconds"] += Pilot.read(job.pilot).seconds / _set_size(job)
     manifest.to_parquet(context.draft)
+
+
+def _set_size(job: jobs.Shard) -> int:
+    return len(Dataset.read_card(job.data).labels) * (job.per_category or 1)
 
 
 def _missing(
@@ -93,55 +96,49 @@ def _missing(
 def shard_samples(job: jobs.Shard) -> tuple[pd.DataFrame, Samples]:
     """The shard's rows, where `input` is a hash of what each sample starts from."""
     card = Dataset.read_card(job.data)
-    if job.sources:
-        table = pd.read_parquet(job.sources / jobs.MANIFEST)[job.start : job.stop].reset_index(
-            drop=True
-        )
-        images = Images(table)
-        table = table.drop(columns="bytes").rename(
-            columns={"sha256": "input", "file": "source_file"}
-        )
-        table = table.assign(screening="", screening_seconds=0.0)
+    table = _attacked_rows(job) if job.sources else _generated_rows(job, card.labels)
+    images = Images(pd.DataFrame({"file": table["source_file"]}))
 
-        def inputs(positions: Sequence[int]) -> torch.Tensor:
+    def inputs(positions: Sequence[int]) -> torch.Tensor:
+        if table["source_file"].iloc[0]:
             return to_tensor(images[positions], torch.device("cpu"))
-
-    else:
-        table, embeds = _generated_rows(job, card.labels[job.start : job.stop])
-
-        def inputs(positions: Sequence[int]) -> torch.Tensor:
-            return torch.from_numpy(embeds[positions])
+        if not job.screened:
+            return torch.zeros(len(positions), 0)
+        embeds = np.load(job.screened / "embeds.npy", mmap_mode="r")
+        return torch.from_numpy(embeds[table.index[list(positions)]])
 
     labels = table["label"].tolist()
     prompts = [card.classes[label].prompt for label in labels]
     return table, Samples(table["sample_id"].tolist(), labels, prompts, inputs)
 
 
-def _generated_rows(job: jobs.Shard, labels: list[int]) -> tuple[pd.DataFrame, np.ndarray]:
+def _attacked_rows(job: jobs.Shard) -> pd.DataFrame:
+    table = pd.read_parquet(str(job.sources))[job.start : job.stop].drop(columns="bytes")
+    table = table.rename(columns={"sha256": "input", "file": "source_file"})
+    return table.assign(screening="", screening_seconds=0.0)
+
+
+def _generated_rows(job: jobs.Shard, labels: list[int]) -> pd.DataFrame:
+    """Indexed by their place among all the chosen starts."""
     rows = [
         (sample_id, position, label)
-        for label in labels
+        for label in labels[job.start : job.stop]
         for position, sample_id in enumerate(sample_ids(label, job.per_category or 0))
     ]
     table = pd.DataFrame(rows, columns=["sample_id", "position", "label"])
-    table = table.assign(source_id="", source_file="", screening="off", screening_seconds=0.0)
-    table["input"] = ""
-    embeds = np.zeros((len(table), 0), np.float32)
     if job.screened:
-        with np.load(job.screened) as screened:
-            at = pd.Index(screened["sample_id"]).get_indexer(pd.Index(table["sample_id"]))
-            embeds = screened["embeds"][at]
-            table["screening"] = screened["screening"][at]
-            table["screening_seconds"] = screened["seconds"][at]
-            table["input"] = str(screened["identity"])
-    return table, embeds
+        starts = pd.read_parquet(job.screened / "starts.parquet")
+        return starts.join(table.set_index("sample_id"), on="sample_id", how="inner")
+    return table.assign(
+        source_id="", source_file="", input="", screening="off", screening_seconds=0.0
+    )
 
 
 def shard_fingerprint(job: jobs.Shard) -> str:
     """Of all that the shard's samples share and that changes them, by content and not by date."""
     target = ClassifierCard.read(job.classifier) if job.classifier else None
     return fingerprint(
-        job.version,
+        job.row.info.version,
         job.seed,
         job.row.method,
         job.row.settings.identity,
@@ -151,23 +148,5 @@ def shard_fingerprint(job: jobs.Shard) -> str:
         job.backbone and BackboneCard.read(job.backbone).sha256,
         job.text_embeds and str(np.load(job.text_embeds)["identity"]),
         job.purifier and (BackboneCard.read(job.purifier.backbone).sha256, job.purifier.t),
+        *(ClassifierCard.read(each).sha256 for each in (*job.other_targets, job.holder) if each),
     )
-
-
-def load_models(job: jobs.Shard, hardware: Hardware) -> Models:
-    models = Models(purifier=load_purifier(job.purifier, hardware))
-    if job.classifier:
-        models.classifier = Classifier.load(job.classifier, hardware)
-    if job.backbone:
-        models.add_backbone(BackboneCard.read(job.backbone), hardware)
-    if job.text_embeds:
-        models.text_embeds = torch.tensor(np.load(job.text_embeds)["embeds"]).to(hardware.device)
-    return models
-
-
-def load_purifier(settings: jobs.Purify | None, hardware: Hardware) -> Purifier | None:
-    if settings is None:
-        return None
-    from riskgen.models.ddpm import Ddpm
-
-    return Purifier(Ddpm(BackboneCard.read(settings.backbone).folder, hardware), settings.t)

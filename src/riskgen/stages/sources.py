@@ -1,14 +1,18 @@
-"""The real images that attacks start from, saved as the target sees them."""
+"""The real images that samples start from, saved. An attack's are as the target sees them."""
 
+import hashlib
 import math
+from collections.abc import Iterable
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from riskgen.data.dataset import Dataset, DatasetCard, Images
-from riskgen.data.images import View, save_png
+from riskgen.data.images import View, encode_png
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard
-from riskgen.runtime.files import file_hash
+from riskgen.runtime.files import atomic
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
@@ -19,19 +23,24 @@ def pick_sources(job: jobs.PickSources, context: Context) -> None:
     if rows.empty:
         raise UserError("The dataset has no test images to attack.")
     images = source_images(rows, data.card, ClassifierCard.read(job.classifier).conventions.view)
-    files = [context.draft / f"{digest}.png" for digest in rows["digest"]]
-    for position, file in enumerate(files):
-        save_png(images[[position]][0], file)
-    manifest = {
-        "sample_id": rows["digest"],
-        "position": rows.index,
-        "file": [str(context.output / file.name) for file in files],
-        "sha256": [file_hash(file) for file in files],
-        "bytes": [file.stat().st_size for file in files],
-        "source_id": rows["id"],
-        "label": rows["label"],
-    }
-    pd.DataFrame(manifest).to_parquet(context.draft / jobs.MANIFEST)
+    pictures = (images[[position]][0] for position in range(len(rows)))
+    manifest = saved_sources(pictures, Path(job.store)).assign(
+        sample_id=rows["digest"], position=rows.index, source_id=rows["id"], label=rows["label"]
+    )
+    manifest.to_parquet(context.draft)
+
+
+def saved_sources(pictures: Iterable[np.ndarray], store: Path) -> pd.DataFrame:
+    """Save each under its own hash, so that none takes another's place, and list the files."""
+    rows = []
+    for content in map(encode_png, pictures):
+        digest = hashlib.sha256(content).hexdigest()
+        file = store / f"{digest[:16]}.png"
+        if not file.exists() or file.read_bytes() != content:
+            with atomic(file) as draft:
+                draft.write_bytes(content)
+        rows.append((str(file), digest, len(content)))
+    return pd.DataFrame(rows, columns=["file", "sha256", "bytes"])
 
 
 def source_images(rows: pd.DataFrame, data: DatasetCard, view: View) -> Images:

@@ -9,8 +9,10 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from riskgen.errors import suggest
+from riskgen.study.backbones import Ability
 from riskgen.study.exhibits import FigureSpec, TableSpec
-from riskgen.study.methods import METHODS, OWN_FUNCTION, Method, MethodSettings, own_method
+from riskgen.study.method_settings import OWN_FUNCTION, MethodSettings
+from riskgen.study.methods import METHODS, Method, own_method
 from riskgen.study.schema import (
     Channels,
     Count,
@@ -22,6 +24,7 @@ from riskgen.study.schema import (
     Size,
     written_as,
 )
+from riskgen.study.sources import SOURCES
 from riskgen.study.training import BackboneTraining, Training
 
 RESULTS = Path("results")
@@ -153,6 +156,7 @@ class DatasetSpec(Settings):
     exclude: Names = Field(default_factory=list)
     duplicates: Literal["stop", "drop"] = "stop"
     judge: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
+    holder: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
 
     shorthand = "path"
 
@@ -165,10 +169,23 @@ class TextTower(Settings):
     revision: str | None = None
 
 
+class IpAdapter(Settings):
+    """Two places within a hub repository or folder. The defaults suit Stable Diffusion 1.5."""
+
+    path: str = "h94/IP-Adapter"
+    weights: str = "models/ip-adapter_sd15.safetensors"
+    image_encoder: str = "models/image_encoder"
+    revision: str | None = None
+
+    shorthand = "weights"
+
+
 class DiffusionSpec(Settings):
     path: str | None = None
     revision: str | None = None
     text_tower: TextTower | None = None
+    ip_adapter: IpAdapter | None = None
+    tiny_autoencoder: str | None = None
     # Of attention in an OpenAI checkpoint, which does not record it.
     head_width: Count = 64
     train: BackboneTraining | None = None
@@ -223,7 +240,8 @@ class MethodRow(Settings):
             if ":" in self.method or ".py" in self.method:
                 raise ValueError("write a method of your own as python:FILE:FUNCTION")
             raise ValueError(f"unknown method '{self.method}'. {suggest(self.method, METHODS)}")
-        self.settings  # noqa: B018 (validates)
+        if (source := self.settings.wanted_source) and source not in self.info.sources:
+            raise ValueError(f"unknown source '{source}'. {suggest(source, self.info.sources)}")
         return self
 
     @property
@@ -235,7 +253,7 @@ class MethodRow(Settings):
     @property
     def loss(self) -> tuple[Path, str] | None:
         """The file and name of a user's own loss for RiskyDiff."""
-        given = self.method == "riskydiff" and (self.model_extra or {}).get("loss")
+        given = not self.file and (self.model_extra or {}).get("loss")
         found = re.match(OWN_FUNCTION, given or "")
         return (Path(found[1]).expanduser(), found[2]) if found else None
 
@@ -255,6 +273,19 @@ class MethodRow(Settings):
     @property
     def settings(self) -> MethodSettings:
         return self.info.settings.model_validate(self.model_extra)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """Those that it may start from, by preference. The backbone decides among them."""
+        return (source,) if (source := self.settings.wanted_source) else self.info.sources
+
+    @property
+    def backbone_needs(self) -> set[Ability]:
+        needs = {self.info.needs, SOURCES[self.sources[-1]].needs}
+        # A recipe's conformity term applies where it can. One that the user wrote must.
+        if self.settings.needs_text and {"conformity", "text_embeds"} & set(self.model_extra or {}):
+            needs.add("embeddings")
+        return {each for each in needs if each}
 
     @property
     def resolved(self) -> "MethodRow":
@@ -318,6 +349,9 @@ def _sweep(name: str, row: Any) -> Iterable[tuple[str, Any]]:
     lists = {key: value for key, value in row.items() if isinstance(value, list)}
     if all(isinstance(end, int) for end in lists.get("window", [None])):
         del lists["window"]  # one window, not a sweep
+    method = METHODS.get(str(row["method"]))
+    for key in method.settings.lists if method else ():
+        lists.pop(key, None)
     combinations = list(itertools.islice(itertools.product(*lists.values()), MAX_SWEEP + 1))
     if not 0 < len(combinations) <= MAX_SWEEP:
         raise ValueError(f"the sweep of '{name}' must have 1 to {MAX_SWEEP} combinations")

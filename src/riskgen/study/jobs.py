@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
+from riskgen.study.backbones import Ability
 from riskgen.study.config import ClassifierSpec, DatasetSpec, MethodRow
 from riskgen.study.exhibits import FigureSpec, TableSpec
+from riskgen.study.method_settings import Choosing
 from riskgen.study.training import BackboneTraining
 
-MANIFEST = "manifest.parquet"
 INCEPTION_FILE = "inception-2015-12-05.pt"
 GRADCAM_IMAGES = 4
 
@@ -44,7 +45,7 @@ class Download(Job):
     kind: Literal["hub", "file", "archive", "torchvision"]
     name: str
     revision: str | None = None
-    file: str | None = None  # the only one wanted from the hub, or the name to save a URL under
+    file: str | None = None  # the one file or folder wanted from the hub, or a URL's name here
     md5: str | None = None
 
 
@@ -77,8 +78,13 @@ class Prepare(Job):
     class_list: Path | None
     companions: list[Path]  # what a `python:` model seems to import or load
     seed: int
-    is_judge: bool
+    role: Literal["classifier", "judge", "holder"]
     most_steps: int | None = None  # `riskgen check` only starts the training
+
+    @property
+    def is_judge(self) -> bool:
+        """A holder is fitted and tested as a judge is."""
+        return self.role != "classifier"
 
     @property
     def rejects(self) -> bool:
@@ -107,7 +113,8 @@ class OpenBackbone(Job):
     stage = "backbones:open_backbone"
     name: str
     source: Path
-    kinds: list[str]  # as the study uses it
+    additions: dict[str, tuple[Path, str]] = {}  # a folder, and the place within it
+    needs: list[Ability]  # as the study uses it
     head_width: int
 
 
@@ -147,27 +154,17 @@ class AuditJudge(Job):
     seed: int
 
 
-class FitErrorPredictor(Job):
-    stage = "screen:fit_predictor"
-    data: Path
-    embeddings: Path
-    predictions: Path
-    kind: str
-    fraction: float
-    seed: int
-
-
 class Screen(Job):
     stage = "screen:screen"
     data: Path
     backbone: Path
-    embeddings: Path
-    classifier: Path | None = None
-    predictor: Path | None = None
-    predictor_kind: str | None = None
-    fraction: float
-    max_draws: int
+    sources: tuple[str, ...]
+    choosing: Choosing
+    embeddings: Path | None = None
+    classifier: Path | None = None  # where it screens
+    predictions: Path | None = None
     per_category: int
+    store: str  # the folder of source images; not an input
     seed: int
 
 
@@ -176,6 +173,7 @@ class PickSources(Job):
     data: Path
     classifier: Path
     count: int
+    store: str  # the folder of source images; not an input
 
 
 class Purify(BaseModel):
@@ -195,6 +193,8 @@ class Shard(Job):
     planned: int | None = None
     per_category: int | None = None
     classifier: Path | None = None
+    other_targets: list[Path] = []
+    holder: Path | None = None
     checked: list[Path] = []
     backbone: Path | None = None
     sources: Path | None = None
@@ -275,6 +275,8 @@ class Result(BaseModel):
     predictions: Path  # the target's, on real images
     scores: Path
     clean_scores: Path | None  # an attack's sources'
+    backbone: Path | None
+    holder: Path | None
     measures: Path
     pilot: Path | None
 

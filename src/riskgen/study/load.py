@@ -80,9 +80,10 @@ def _linked(study: Study) -> Study:
         if backbone.train:
             choose(backbone.train.dataset, study.datasets, f"diffusion.{name}.train.dataset")
     for name, dataset in study.datasets.items():
-        if isinstance(dataset.judge, str) and ":" not in dataset.judge:
-            own = [key for key, spec in classifiers.items() if spec.dataset == name]
-            choose(dataset.judge, ["auto", "none", *own], f"datasets.{name}.judge")
+        own = [key for key, spec in classifiers.items() if spec.dataset == name]
+        for role, given in [("judge", dataset.judge), ("holder", dataset.holder)]:
+            if isinstance(given, str) and ":" not in given:
+                choose(given, ["auto", "none", *own], f"datasets.{name}.{role}")
     experiments = {
         name: _linked_experiment(study, experiment, f"experiments.{name}")
         for name, experiment in study.experiments.items()
@@ -95,14 +96,15 @@ def _linked(study: Study) -> Study:
 
 
 def _linked_experiment(study: Study, experiment: Experiment, place: str) -> Experiment:
-    for name in experiment.scorers:
+    aimed_at = [name for row in experiment.methods.values() for name in row.settings.also_aims_at]
+    for name in [*experiment.scorers, *aimed_at]:
         choose(name, study.classifiers, place)
     own_dataset = experiment.dataset or study.classifiers[experiment.targets[0]].dataset
     dataset = choose(own_dataset, study.datasets, f"{place}.dataset")
-    for name in experiment.scorers:
+    for name in [*experiment.scorers, *aimed_at]:
         if study.classifiers[name].dataset != dataset:
             raise UserError(f"{place}: classifier '{name}' does not belong to dataset '{dataset}'.")
-    if (judge := study.datasets[dataset].judge) in experiment.targets:
+    if (judge := study.datasets[dataset].judge) in [*experiment.targets, *aimed_at]:
         raise UserError(f"{place}: '{judge}' is the judge, so it cannot be a target as well.")
     if experiment.features:
         extractors = ["judge", "inception", "none", *study.classifiers]

@@ -1,7 +1,6 @@
 """A study's miniature twin: the same experiments and tables on the demo's data and backbones."""
 
 import itertools
-import math
 
 from riskgen.study.config import (
     ClassifierSpec,
@@ -18,19 +17,6 @@ ATTRIBUTES = ("footwear", "long-sleeved", "top")
 LIMIT = {"train": 600, "val": 400, "test": 200, "unseen": 300}
 TRAINING = Training(recipe="small", steps=60)
 PER_CATEGORY, IMAGES, PURIFIER_T = 2, 16, 3
-T_DIVISOR = 2
-MOST = {
-    "steps": 5,
-    "iterations": 4,
-    "inversion_iterations": 2,
-    "rounds": 2,
-    "copies": 2,
-    "votes": 2,
-    "probes": 4,
-    "queries": 30,
-}
-# RiskyDiff's step has unit norm, so its scale shrinks with the root of the latent's size.
-SCALE = math.sqrt(4 * 14 * 14 / (4 * 64 * 64))
 
 
 def miniature(study: Study) -> Study:
@@ -78,17 +64,7 @@ def _shrunk(experiment: Experiment) -> Experiment:
 
 
 def _shrunk_row(row: MethodRow) -> MethodRow:
-    values = row.settings.model_dump()
-    changes = {key: min(values[key], most) for key, most in MOST.items() if values.get(key)}
-    if values.get("t") and not values["through_denoiser"]:
-        changes |= {
-            "t": values["t"] // T_DIVISOR,
-            "window": [w // T_DIVISOR for w in values["window"]],
-        }
+    changes = row.settings.in_miniature()
     if row.info.backbone:
-        changes["diffusion"] = row.info.backbone
-    if row.info.backbone == "unclip":
-        changes |= {"size": None, "cfg": None}
-    if row.method == "riskydiff" and isinstance(values["scale"], float):
-        changes["scale"] = values["scale"] * SCALE
+        changes["diffusion"] = "ddpm" if "pixels" in row.backbone_needs else "unclip"
     return row.changed(**changes)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from riskgen.study.config import MethodRow
 
-IMAGES_IF_SMALL, IMAGES_IF_LARGE, MOST_TRIALS = 64, 24, 8
+IMAGES_IF_SMALL, IMAGES_IF_LARGE, MOST_TRIALS = 64, 24, 5
 
 
 def most_pilot_images(row: MethodRow) -> int:
@@ -16,11 +16,10 @@ def most_pilot_images(row: MethodRow) -> int:
 
 
 class Trial(BaseModel):
-    name: str
-    scale: float | None = None  # for trials that change nothing else
+    scale: float
     error: float
     agreement: float | None
-    found: float  # verified failures, or with no judge, errors
+    found: float  # lasting failures, or with no judge, errors that last
 
 
 class Pilot(BaseModel):

@@ -7,18 +7,13 @@ import pyarrow.parquet as pq
 
 from riskgen.planning.graph import Graph
 from riskgen.runtime.files import file_hash
-from riskgen.study.jobs import MANIFEST
 
 
 def outdate_damaged(graph: Graph) -> None:
     """Makes the output of such an image's job look old, so that the job runs and restores it."""
     for output in graph.of_rule("generate", "attack", "pick_sources"):
-        manifest = output / MANIFEST if output.is_dir() else output
-        if output.exists() and not _is_true(manifest):
-            # Snakemake dates a folder by this file in it.
-            for dated in (output, output / ".snakemake_timestamp"):
-                if dated.exists():
-                    os.utime(dated, (1, 1))
+        if output.exists() and not _is_true(output):
+            os.utime(output, (1, 1))
 
 
 def _is_true(manifest: Path) -> bool:

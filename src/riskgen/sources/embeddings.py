@@ -1,12 +1,13 @@
 """Lines 5 to 7 of RiskyDiff's Algorithm 1: embeddings of a category that look risky."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from riskgen.errors import UserError
 from riskgen.runtime.noise import Noise
+from riskgen.sources.interface import Chooser, Material, Risk, Starts
 
 DRAWS_AT_ONCE = 64
 
@@ -16,29 +17,22 @@ class Screened(NamedTuple):
     accepted: Tensor
 
 
-class Drawer(NamedTuple):
-    """Draws each sample's embedding from its category's Gaussian."""
+def chooser(material: Material) -> Chooser:
+    embeds = material.embeds()
+    risk = material.risk_from(embeds)
 
-    embeds: Tensor  # of the validation images
-    labels: Tensor
-    seed: int
-    predictor: nn.Module | None
-    max_draws: int
+    def choose(label: int, ids: list[str]) -> Starts:
+        examples = embeds[material.validation.labels == label]
+        if not len(examples):
+            raise UserError("It has too few images for one to be left for validation.")
+        noise = Noise.of(material.seed, ids, embeds.device)
+        drawn = draw_embeddings(examples, noise, risk, material.choosing.max_draws)
+        return Starts(material.outcomes(drawn.accepted, risk), embeds=drawn.embeds)
 
-    def __call__(self, label: int, ids: list[str]) -> Screened:
-        noise = Noise.of(self.seed, ids, self.embeds.device)
-        risk = None if self.predictor is None else risk_of(self.predictor)
-        return draw_embeddings(self.embeds[self.labels == label], noise, risk, self.max_draws)
-
-
-def risk_of(predictor: nn.Module) -> Callable[[Tensor], Tensor]:
-    """The log-odds of an error, which is positive above the paper's threshold of 0.5."""
-    return lambda embeds: predictor(embeds).diff(dim=-1)[..., 0]
+    return choose
 
 
-def draw_embeddings(
-    examples: Tensor, noise: Noise, risk: Callable[[Tensor], Tensor] | None, max_draws: int
-) -> Screened:
+def draw_embeddings(examples: Tensor, noise: Noise, risk: Risk | None, max_draws: int) -> Screened:
     """For each sample, the first draw from the examples' diagonal Gaussian with a positive risk.
 
     The paper's loop need not end. After `max_draws` a sample takes its riskiest draw instead.
@@ -61,7 +55,3 @@ def draw_embeddings(
         better = risks[chosen] > best_risk[rows]
         best[rows[better]], best_risk[rows[better]] = draws[chosen][better], risks[chosen][better]
     return Screened(best, best_risk > 0)
-
-
-def sample_ids(label: int, count: int) -> list[str]:
-    return [f"c{label:03d}-{number:04d}" for number in range(count)]

@@ -1,0 +1,59 @@
+"""What every diffusion backbone offers a method. Its vendor's conventions stop here."""
+
+import importlib
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor
+
+from riskgen.models.cards import BackboneCard
+from riskgen.models.schedule import Denoiser, Step
+from riskgen.runtime.devices import Hardware
+from riskgen.runtime.noise import Noise
+from riskgen.study.backbones import BACKBONES
+
+
+class Backbone(ABC):
+    size: int  # the side of its images
+    quick_steps: int  # as few as give good images
+    strength: float  # how far it noises a real image, unless told
+    # The longest move of a predicted clean latent in one push, as the RMS over its values.
+    push: float
+    # About how many times a classifier's activations it keeps for each side of an image.
+    memory: int = 1
+
+    @staticmethod
+    def load(card: BackboneCard, hardware: Hardware) -> "Backbone":
+        # On demand: diffusers takes seconds to import, which other jobs should not pay.
+        module, _, name = BACKBONES[card.kind].loader.partition(":")
+        family = getattr(importlib.import_module(f"riskgen.models.{module}"), name)
+        return family(card.folder, hardware, **card.additions)
+
+    @abstractmethod
+    def steps(self, count: int, strength: float = 1.0) -> list[Step]:
+        """From the noisiest, which lies `strength` of the way from an image to pure noise."""
+
+    @abstractmethod
+    def latent_shape(self, size: int | None) -> tuple[int, int, int]: ...
+
+    def pure_noise(self, noise: Tensor, first: Step) -> Tensor:
+        return noise
+
+    @abstractmethod
+    def condition_for(self, prompts: list[str], inputs: Tensor, noise: Noise) -> Any:
+        """What its denoiser is told of a batch. `inputs` are embeddings, images or empty."""
+
+    @abstractmethod
+    def denoiser(self, condition: Any, cfg: float | None, cfg_from: int = 0) -> Denoiser:
+        """Classifier-free guidance may be left out below the timestep `cfg_from`, to save time."""
+
+    @abstractmethod
+    def encode(self, images: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def decode(self, latents: Tensor) -> Tensor:
+        """Images on the [0, 1] scale, not yet clamped."""
+
+    def preview(self, latents: Tensor, least_side: int) -> Tensor:
+        """A cheaper `decode`, for guidance."""
+        return self.decode(latents)

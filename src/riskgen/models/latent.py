@@ -1,0 +1,147 @@
+"""What latent backbones share: a text-conditioned U-Net, an autoencoder, and DDIM's levels."""
+
+from abc import abstractmethod
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from diffusers import AutoencoderKL, AutoencoderTiny, DDIMScheduler, UNet2DConditionModel
+from torch import Tensor
+
+from riskgen.errors import UserError
+from riskgen.models.backbone import Backbone
+from riskgen.models.clip import ImageEncoder
+from riskgen.models.pretrained import load_pretrained
+from riskgen.models.schedule import Denoiser, Estimate, Step, evenly_from, steps_through
+from riskgen.runtime.devices import Hardware
+from riskgen.runtime.noise import Noise
+from riskgen.study.backbones import latent_size
+
+
+class Condition(NamedTuple):
+    image: Tensor  # zeros stand for no image
+    text: Tensor
+    null_text: Tensor
+    pooled: Tensor | None = None  # SDXL's summary of each of the two texts
+    null_pooled: Tensor | None = None
+
+    def select(self, rows: Tensor) -> "Condition":
+        return Condition(*(part[rows] for part in self if part is not None))
+
+    def after_blank(self) -> "Condition":
+        """A batch of twice the size, whose first half is told nothing."""
+        blank = [torch.zeros_like(self.image), self.null_text, self.null_text]
+        blank += [] if self.null_pooled is None else [self.null_pooled] * 2
+        told = [part for part in self if part is not None]
+        return Condition(*map(torch.cat, zip(blank, told, strict=True)))
+
+
+class LatentBackbone(Backbone):
+    quick_steps, strength, push = 8, 0.5, 0.055
+    cfg: float
+    image_encoder: ImageEncoder
+    # True where the U-Net takes the guidance as a number, in place of a second pass.
+    embeds_cfg = False
+
+    def __init__(self, folder: Path, hardware: Hardware, tiny_autoencoder: Path | None) -> None:
+        self.device = hardware.device
+        self.unet = hardware.frozen(load_pretrained(UNet2DConditionModel, folder / "unet"))
+        self.vae = hardware.frozen(load_pretrained(AutoencoderKL, folder / "vae"))
+        self._tiny = tiny_autoencoder and hardware.frozen(
+            load_pretrained(AutoencoderTiny, tiny_autoencoder)
+        )
+        self._scheduler = DDIMScheduler.from_pretrained(folder / "scheduler")
+        self._signals: list[float] = self._scheduler.alphas_cumprod.tolist()
+        if not self._signals[-1]:
+            raise UserError(
+                f"{folder} has a schedule that ends in zero signal, which is not supported."
+            )
+        self._last_signal = float(self._scheduler.final_alpha_cumprod)
+        self._encode_prompt = lru_cache(256)(self._encoded)
+        self._stride = 2 ** (len(self.vae.config.block_out_channels) - 1)
+        self.size = latent_size(folder)
+
+    @abstractmethod
+    def _encoded(self, prompt: str) -> Any: ...
+
+    @abstractmethod
+    def _output(
+        self, latents: Tensor, timestep: Tensor, condition: Condition, cfg: float
+    ) -> Tensor:
+        """The U-Net's own output."""
+
+    @abstractmethod
+    def text_condition(self, prompts: list[str]) -> Condition: ...
+
+    @abstractmethod
+    def condition(self, prompts: list[str], embeds: Tensor, noise: Tensor) -> Condition:
+        """From raw image embeddings as well."""
+
+    def condition_for(self, prompts: list[str], inputs: Tensor, noise: Noise) -> Condition:
+        if inputs.ndim == 4:
+            inputs = self.image_encoder(inputs) if hasattr(self, "image_encoder") else inputs[:, :0]
+        if not inputs.shape[1]:
+            return self.text_condition(prompts)
+        return self.condition(prompts, inputs, noise.stream("embedding noise").like(inputs))
+
+    def latent_shape(self, size: int | None) -> tuple[int, int, int]:
+        side, rest = divmod(size or self.size, self._stride)
+        if rest:
+            raise UserError(f"`size` must be a multiple of {self._stride} for this backbone.")
+        return self.unet.config.in_channels, side, side
+
+    def steps(self, count: int, strength: float = 1.0) -> list[Step]:
+        if strength < 1:
+            timesteps = evenly_from(strength, count, len(self._signals))
+        else:
+            self._scheduler.set_timesteps(count)
+            timesteps = self._scheduler.timesteps.tolist()
+        return steps_through(timesteps, self._signals, self._last_signal)
+
+    def denoiser(self, condition: Condition, cfg: float | None, cfg_from: int = 0) -> Denoiser:
+        def estimate(latents: Tensor, step: Step) -> Estimate:
+            guided = step.timestep >= cfg_from or self.embeds_cfg
+            return self.estimate(latents, step, condition, cfg if guided else 1.0)
+
+        return estimate
+
+    def estimate(
+        self, latents: Tensor, step: Step, condition: Condition, cfg: float | None
+    ) -> Estimate:
+        cfg = self.cfg if cfg is None else cfg
+        twice = cfg != 1 and not self.embeds_cfg
+        sample = torch.cat([latents, latents]) if twice else latents
+        told = condition.after_blank() if twice else condition
+        output = self._output(
+            sample.to(self.unet.dtype, memory_format=torch.channels_last),
+            torch.full((1,), step.timestep, device=self.device),
+            Condition(*(part.to(self.unet.dtype) for part in told if part is not None)),
+            cfg,
+        ).float()
+        if twice:
+            unconditional, conditional = output.chunk(2)
+            output = unconditional.lerp(conditional, cfg)
+        kind = self._scheduler.config.prediction_type
+        return Estimate.from_output(latents, output, step.signal, kind)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        return _decoded(self.vae, latents)
+
+    def preview(self, latents: Tensor, least_side: int) -> Tensor:
+        if self._tiny:
+            return _decoded(self._tiny, latents)
+        # Half the side costs a quarter to decode, where the classifier scales down anyway.
+        halved = min(latents.shape[2:]) * self._stride >= 2 * least_side
+        return self.decode(F.avg_pool2d(latents, 2) if halved else latents)
+
+    def encode(self, images: Tensor) -> Tensor:
+        posterior = self.vae.encode((images * 2 - 1).to(self.vae.dtype)).latent_dist
+        return posterior.mean.float() * self.vae.config.scaling_factor
+
+
+def _decoded(autoencoder: Any, latents: Tensor) -> Tensor:
+    scaled = latents / autoencoder.config.scaling_factor
+    scaled = scaled.to(autoencoder.dtype, memory_format=torch.channels_last)
+    return (autoencoder.decode(scaled).sample.float() + 1) / 2

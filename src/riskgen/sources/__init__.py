@@ -1,0 +1,1 @@
+"""What generated samples start from. Screening is a source's way of choosing."""

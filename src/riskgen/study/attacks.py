@@ -1,0 +1,182 @@
+"""The settings and recipes of the methods that alter test images."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from riskgen.study.generators import Sampling, Steps
+from riskgen.study.method_settings import Budget, MethodSettings
+from riskgen.study.schema import Count, NonNegative, Positive, Share, written_as
+
+
+def _as_window(value: Any) -> Any:
+    if isinstance(value, str):
+        value = value.replace("\N{EN DASH}", "-").split("-")
+    ends = value if isinstance(value, list | tuple) else [value]
+    return (ends[0], ends[0]) if len(ends) == 1 else ends
+
+
+Window = Annotated[
+    tuple[Count, Count], BeforeValidator(_as_window), written_as("array", "string", "integer")
+]
+
+
+class Taigen(MethodSettings):
+    diffusion: str | None = None
+    recipe: str = "fast"
+    t: Annotated[Count, Field(le=1000)] = 100
+    window: Window = (80, 55)
+    eps: Budget = 4 / 255
+    iterations: Count = 50
+    momentum: NonNegative = 1.8
+    early_stopping: bool = False
+    bound: Budget | None = None
+    attention_channels: Literal["red", "green", "blue", "all", "none"] = "red"
+    attention_blocks: Literal["mid", "all"] = "mid"
+    threshold: Share = 0.9
+    decoys: Count = 5
+    psnr: Positive | None = None
+    fallback_psnr: Positive | None = None
+    through_denoiser: bool = False
+    steps: Count | None = None
+    finishing_steps: Annotated[int, Field(ge=0)] = 0
+
+    _ours: ClassVar[dict[str, Any]] = {"through_denoiser": True, "momentum": 0.8}
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {},
+        "fast": _ours
+        | {
+            "window": (90, 50),
+            "steps": 2,
+            "eps": 7 / 255,
+            "iterations": 3,
+            "finishing_steps": 6,
+            "psnr": 33.6,
+            "fallback_psnr": 30.2,
+        },
+        "through-purifier": _ours
+        | {
+            "window": (100, 100),
+            "steps": 10,
+            "eps": 9 / 255,
+            "iterations": 2,
+            "finishing_steps": 2,
+            "psnr": 27.0,
+        },
+    }
+
+    @property
+    def uses_gradcam(self) -> bool:
+        return not self.through_denoiser
+
+    @property
+    def levels(self) -> list[int]:
+        """The paper's chain passes every level from t down. Ours samples the window."""
+        if not self.through_denoiser:
+            return list(range(self.t, 0, -1))
+        first, last = self.window
+        count = self.steps or first - last + 1
+        return [round(first + (last - first) * i / max(1, count - 1)) for i in range(count)]
+
+    def shortened(self, defended: bool) -> tuple[dict[str, Any], float]:
+        if self.through_denoiser:
+            return {"steps": 1}, len(self.levels)
+        first, last = self.window
+        t = min(self.t, 4)
+        attacked = max(1, round((first - last + 1) * t / self.t))
+        return {"t": t, "window": [t, t - attacked + 1]}, self.t / t
+
+    def in_miniature(self) -> dict[str, Any]:
+        halved = {"t": self.t // 2, "window": [level // 2 for level in self.window]}
+        return super().in_miniature() | ({} if self.through_denoiser else halved)
+
+    @model_validator(mode="after")
+    def _window_is_on_the_way(self) -> "Taigen":
+        if self.steps and not self.through_denoiser:
+            raise ValueError("the paper's chain takes t steps; `steps` needs `through_denoiser`")
+        if not self.t >= self.window[0] >= self.window[1]:
+            raise ValueError(
+                f"window {list(self.window)} must count down and lie within t = {self.t}; "
+                "both are steps of the 1000-step training schedule"
+            )
+        return self
+
+
+class SignSteps(MethodSettings):
+    eps: Budget = 8 / 255
+    steps: Count = 10
+    step_size: Budget | None = None
+
+
+class Pgd(SignSteps):
+    random_start: bool = False
+
+
+class MiFgsm(SignSteps):
+    momentum: NonNegative = 1.0
+
+
+class AdaMsi(MethodSettings):
+    eps: Budget = 8 / 255
+    steps: Count = 10
+    step_size: Budget | None = None
+
+
+class Bpda(SignSteps):
+    steps: Count = 50
+    copies: Count = 15
+    votes: Count = 150
+
+    def purifications(self) -> int:
+        return self.steps * self.copies + self.votes
+
+
+class DiffBpda(SignSteps):
+    steps: Count = 20
+    copies: Count = 20
+
+    def purifications(self) -> int:
+        return self.steps * self.copies
+
+
+class Joint(DiffBpda):
+    steps: Count = 40
+    copies: Count = 15
+
+
+class Spsa(MethodSettings):
+    eps: Budget = 8 / 255
+    steps: Count = 40
+    probes: Count = 128
+    radius: Positive = 0.01
+    lr: Positive = 0.01
+
+    def purifications(self) -> int:
+        return 2 * self.steps * self.probes
+
+
+class Square(MethodSettings):
+    eps: Budget = 8 / 255
+    queries: Count = 5000
+
+    def purifications(self) -> int:
+        return self.queries
+
+
+class AutoAttack(Square):
+    steps: Count = 100
+    copies: Count = 20
+    gradient: Literal["identity", "full"] = "identity"
+
+    def purifications(self) -> int:
+        return 2 * (self.steps + 2) * (self.copies + 1)
+
+
+class Aca(Sampling):
+    steps: Steps = 50
+    cfg: NonNegative | None = 7.5
+    inversion_iterations: Count = 10
+    iterations: Count = 10
+    step_size: Positive = 0.04
+    radius: NonNegative = 0.1
+    fidelity: NonNegative = 0.1

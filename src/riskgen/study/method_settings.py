@@ -1,0 +1,113 @@
+"""What the settings of every method can tell the planner and the commands."""
+
+import math
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator
+
+from riskgen.study.schema import NonNegative, Settings
+
+OWN_FUNCTION = r"^python:(.+):(\w+)$"
+# A method's time grows in step with each of these. In a miniature they go no higher than this.
+REPEATS = {
+    "steps": 5,
+    "iterations": 4,
+    "inversion_iterations": 2,
+    "copies": 2,
+    "votes": 2,
+    "probes": 4,
+    "queries": 30,
+}
+SHORT = 2
+
+
+def _within_the_pixel_range(value: float) -> float:
+    if value >= 1:
+        raise ValueError(f"write it as a share of the pixel range, like {value:g}/255")
+    return value
+
+
+Budget = Annotated[NonNegative, AfterValidator(_within_the_pixel_range)]
+
+
+class Choosing(Settings):
+    """How a generator's source chooses what each sample starts from."""
+
+    predictor: str | None = None  # the kind of error predictor, where it screens
+    max_draws: int = 1
+    validation_fraction: float = 1.0
+    size: int | None = None
+
+
+class MethodSettings(Settings):
+    # The settings whose value is a list, and so is no sweep.
+    lists: ClassVar[tuple[str, ...]] = ()
+    # Whether the report plots its rows over their `scale`.
+    has_scale: ClassVar[bool] = False
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What tells its images apart. A new setting with a neutral default leaves it alone."""
+        return self.model_dump(exclude={"recipe"}, exclude_defaults=True)
+
+    @property
+    def departures(self) -> dict[str, tuple[Any, Any]]:
+        """Each setting that differs from the publication's: ours, then the published one."""
+        ours = self.identity
+        ours.pop("diffusion", None)
+        published = {key: field.default for key, field in type(self).model_fields.items()}
+        return {key: (value, published.get(key)) for key, value in ours.items()}
+
+    def purifications(self) -> int:
+        """How often an attack through the purifier calls it for one image, at most."""
+        return 0
+
+    @property
+    def uses_target(self) -> bool:
+        """False when every target would get the same images."""
+        return True
+
+    @property
+    def uses_gradcam(self) -> bool:
+        return False
+
+    @property
+    def wanted_source(self) -> str | None:
+        """The source that the study names or implies, if it does."""
+        return None
+
+    @property
+    def needs_text(self) -> bool:
+        """Whether it uses the categories' embeddings, which may take a download."""
+        return False
+
+    @property
+    def needs_holder(self) -> bool:
+        return False
+
+    @property
+    def needs_pilot(self) -> bool:
+        return False
+
+    @property
+    def also_aims_at(self) -> list[str]:
+        """The study's classifiers that guide it besides its target."""
+        return []
+
+    @property
+    def choosing(self) -> Choosing:
+        return Choosing()
+
+    def shortened(self, defended: bool) -> tuple[dict[str, Any], float]:
+        """Changes that make a quick trial, and how many times longer the whole takes."""
+        values = self.model_dump()
+        changes = {key: min(values[key], SHORT) for key in REPEATS if values.get(key)}
+        if defended:
+            return changes, self.purifications() / self.model_copy(update=changes).purifications()
+        nested = changes.keys() & {"steps", "iterations", "probes"} or changes.keys()
+        return changes, math.prod(values[key] / changes[key] for key in nested)
+
+    def in_miniature(self) -> dict[str, Any]:
+        """Changes that suit the demo's backbones and a few seconds."""
+        values = self.model_dump()
+        return {key: min(values[key], most) for key, most in REPEATS.items() if values.get(key)}
