@@ -22,7 +22,8 @@ experiments:
     methods:
       riskydiff: {diffusion: unclip}
       unguided: {diffusion: unclip}
-    retrain: {seeds: 2, targets: [cnn]}
+      floor: {diffusion: unclip, retakes: [0, 2]} # unguided images plus pixel noise
+    retrain: {seeds: 2, targets: [cnn], methods: [riskydiff, unguided]}
   attack:
     dataset: fashion
     targets: [cnn]
