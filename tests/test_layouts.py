@@ -232,9 +232,10 @@ def test_bad_files_and_empty_classes_are_named():
 def test_a_picture_on_both_sides_of_a_split_is_caught():
     root = make_files("d", ["train/a/1.png", "train/a/2.png", "test/a/3.png"])
     picture(0).save(root / "test/a/copy.bmp")
-    with pytest.raises(UserError, match=r"both sides of a split: .*copy\.bmp"):
-        index(root)
-    kept = column(index(root, duplicates="drop"), "split")
+    kept = column(index(root), "split")
+    assert (
+        "test/a/copy.bmp,test,train/a/1.png,train,identical" in Path("index/twins.csv").read_text()
+    )
     assert "train/a/1.png" not in kept and kept["test/a/copy.bmp"] == "test"
 
 

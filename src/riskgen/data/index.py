@@ -17,11 +17,13 @@ from riskgen.data.images import decode
 from riskgen.data.layouts import list_dataset
 from riskgen.data.listing import Entry
 from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE, divide
+from riskgen.data.spreadsheet import without_formulas
 from riskgen.errors import UserError, some
 from riskgen.study.config import DatasetSpec
 from riskgen.study.jobs import Index
 
 MAX_IMAGES = 20_000_000
+TWINS_FILE = "twins.csv"
 CHUNK = 256
 COLUMNS = [
     *("id", "label", "split", "domain", "digest", "height", "width"),
@@ -29,7 +31,7 @@ COLUMNS = [
 ]
 
 
-def build_index(job: Index, folder: Path, threads: int) -> None:
+def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
     path, spec = job.source, job.spec
     listing = list_dataset(path, spec)
     labels = listing.labels(spec.categories)
@@ -49,7 +51,14 @@ def build_index(job: Index, folder: Path, threads: int) -> None:
         )
 
     notes: list[str] = []
-    table = divide(table, spec, job.needs, None if listing.fixed_splits else job.seed, notes)
+    seed, small_copies = (
+        None if listing.fixed_splits else job.seed,
+        thumbnails.real_thumbnails(folder),
+    )
+    table, repeats = divide(table, small_copies, spec, job.needs, seed, notes)
+    without_formulas(repeats).to_csv(folder / TWINS_FILE, index=False)
+    if len(repeats):
+        notes.append(_about_repeats(repeats, name))
     sizes = table[["height", "width"]]
     identity = pd.util.hash_pandas_object(table[["digest", "label", "split"]], index=False)
     card = DatasetCard(
@@ -67,6 +76,18 @@ def build_index(job: Index, folder: Path, threads: int) -> None:
     )
     table.to_parquet(folder / "index.parquet")
     (folder / "card.json").write_text(card.model_dump_json(indent=1), encoding="utf-8")
+
+
+def _about_repeats(repeats: pd.DataFrame, name: str) -> str:
+    across = (repeats["split"] != repeats["twin_split"]).sum()
+    leaked = (
+        f" {across} of them lay across your splits. riskgen trains on no twin of a test image, but "
+        "a model that did will look better than it is."
+    )
+    return (
+        f"{len(repeats)} pairs of images repeat each other; work/data/{name}/{TWINS_FILE} lists "
+        f"them and says which were left out.{leaked if across else ''}"
+    )
 
 
 def _chosen(

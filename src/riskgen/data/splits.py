@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from riskgen.data.leaks import twins_on_one_side, without_copies
+from riskgen.data.twins import twin_pairs
 from riskgen.errors import UserError, some, suggest
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study.config import DatasetSpec
@@ -12,21 +14,33 @@ from riskgen.study.jobs import Needs
 
 # With fewer images in the median class, halving the folder would leave neither half useful.
 MIN_PER_CLASS_TO_DIVIDE = 10
-# Of two copies of an image, the one that measures is kept.
-KEEP_FIRST = ["test", "unseen", "val", "train", ""]
 
 
 def divide(
-    table: pd.DataFrame, spec: DatasetSpec, needs: Needs, seed: int | None, notes: list[str]
-) -> pd.DataFrame:
-    """Give each image a split and order the table. With no seed, the given splits are final."""
-    table = _without_copies(_mark_unseen(table, spec), spec, notes)
+    table: pd.DataFrame,
+    thumbnails: np.ndarray,
+    spec: DatasetSpec,
+    needs: Needs,
+    seed: int | None,
+    notes: list[str],
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Give each image a split, order the table, and list the pairs of repeated pictures.
+
+    With no seed, the given splits are final.
+    """
+    table, repeats = without_copies(_mark_unseen(table, spec), spec)
     # Ordered by pixels, so that file names and the order of a CSV's rows have no effect.
     table["luck"] = [derive_seed(seed, digest) for digest in table["digest"]]
     table = table.sort_values("luck", ignore_index=True)
     table["fitting"] = False
+    given = table["split"].copy()
     if seed is not None:
         _complete(table, {str(k): v for k, v in spec.holdout.items()}, needs, notes)
+    # The shipped backbones have seen the builtin splits as they are.
+    if not spec.path.startswith("builtin:"):
+        pairs = twin_pairs(thumbnails, table["thumbnail"].to_numpy())
+        table, twins = twins_on_one_side(table, given, pairs)
+        repeats = pd.concat([repeats, twins])
     if needs.training and needs.validation and not (table["split"] == "val").any():
         raise UserError(f"{spec.path}: no image is left for validation. Raise `holdout.val`.")
     if not table["fitting"].any():
@@ -37,7 +51,7 @@ def divide(
     for split, most in spec.limit.items():
         spare = table.index[table["split"] == split][most:]
         table.loc[spare, ["split", "fitting"]] = f"spare {split}", False
-    return table.drop(columns=["luck", "rank"])
+    return table.drop(columns=["luck", "rank"]), repeats
 
 
 def _mark_unseen(table: pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:
@@ -48,28 +62,6 @@ def _mark_unseen(table: pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:
     if spec.train_domains:
         table.loc[~table["domain"].isin(spec.train_domains), "split"] = "unseen"
     return table
-
-
-def _without_copies(table: pd.DataFrame, spec: DatasetSpec, notes: list[str]) -> pd.DataFrame:
-    copies = table[table.duplicated("digest", keep=False)]
-    if copies.empty:
-        return table
-    for column, trouble in [("split", "on both sides of a split"), ("label", "in two classes")]:
-        torn = copies[copies.groupby("digest")[column].transform("nunique") > 1]
-        if len(torn) and spec.duplicates == "stop":
-            ids = torn["id"][torn["digest"] == torn["digest"].iloc[0]]
-            raise UserError(
-                f"{spec.path}: the same picture is {trouble}: {some(ids)} "
-                f"({torn['digest'].nunique()} such pictures). Remove the copies, "
-                "or set `duplicates: drop` to leave them out."
-            )
-        if column == "label":
-            table = table.drop(torn.index)
-    order = table["split"].map(KEEP_FIRST.index)
-    kept = table.assign(order=order).sort_values(["order", "id"]).drop_duplicates("digest")
-    dropped = copies["id"][~copies.index.isin(kept.index)]
-    notes.append(f"{len(dropped)} repeated images were left out: {some(dropped)}.")
-    return kept.drop(columns="order")
 
 
 def _complete(

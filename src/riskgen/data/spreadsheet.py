@@ -1,9 +1,12 @@
-"""CSV files as spreadsheets save them."""
+"""CSV files as spreadsheets save them, and as they can safely open them."""
 
 import csv
 import io
+import re
 from collections.abc import Callable
 from pathlib import Path
+
+import pandas as pd
 
 from riskgen.data.listing import composed
 from riskgen.errors import UserError
@@ -25,3 +28,16 @@ def _split(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows = ((reader.line_num, [composed(cell).strip() for cell in cells]) for cells in reader)
     return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula; an apostrophe stops that."""
+    harmless = re.fullmatch(r"-|[+-]\d[\d.]*( \([^=(]*\))?", text)
+    return (
+        f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not harmless else text
+    )
+
+
+def without_formulas(rows: pd.DataFrame) -> pd.DataFrame:
+    texts = [name for name in rows if rows[name].dtype == "str"]
+    return rows.assign(**{str(name): rows[name].map(inert, na_action="ignore") for name in texts})

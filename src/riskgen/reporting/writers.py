@@ -5,8 +5,7 @@ import io
 import re
 from pathlib import Path
 
-import pandas as pd
-
+from riskgen.data.spreadsheet import inert
 from riskgen.reporting.table import Table
 
 
@@ -17,19 +16,6 @@ def layout_file(table: Path) -> Path:
 
 def read_table(table: Path) -> Table:
     return Table.model_validate_json(layout_file(table).read_bytes())
-
-
-def inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula; an apostrophe stops that."""
-    harmless = re.fullmatch(r"-|[+-]\d[\d.]*( \([^=(]*\))?", text)
-    return (
-        f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not harmless else text
-    )
-
-
-def without_formulas(rows: pd.DataFrame) -> pd.DataFrame:
-    texts = [name for name in rows if rows[name].dtype == "str"]
-    return rows.assign(**{str(name): rows[name].map(inert, na_action="ignore") for name in texts})
 
 
 def as_csv(table: Table) -> str:

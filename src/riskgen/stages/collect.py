@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from riskgen.data.dataset import Dataset
+from riskgen.data.spreadsheet import without_formulas
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.reporting.records import retraining_records, sample_records
-from riskgen.reporting.writers import without_formulas
 from riskgen.runtime.files import content_hash
 from riskgen.stages.context import Context
 from riskgen.study import jobs

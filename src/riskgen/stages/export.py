@@ -6,8 +6,8 @@ import shutil
 import pandas as pd
 
 from riskgen.data.dataset import Dataset
+from riskgen.data.spreadsheet import without_formulas
 from riskgen.reporting.records import target_records
-from riskgen.reporting.writers import without_formulas
 from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.context import Context
 from riskgen.study import jobs
