@@ -26,7 +26,7 @@ from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import as_saved, to_tensor
 from riskgen.sources.interface import Chooser, Material, Photos, chooser_of, sample_ids
 from riskgen.stages.context import run_job
-from riskgen.study.config import ClassifierSpec, Compute, DiffusionSpec, MethodRow
+from riskgen.study.config import MAX_SAMPLES, ClassifierSpec, Compute, DiffusionSpec, MethodRow
 from riskgen.study.load import validated
 from riskgen.study.pilot import Pilot
 from riskgen.study.sources import first_possible
@@ -86,6 +86,8 @@ def generate(
     """
     run = _Run(model, images, labels, method, "generate", seed, settings)
     options, models = run.row.settings, run.models
+    if not 0 < per_category * len(run.labels.unique()) <= MAX_SAMPLES:
+        raise UserError(f"`per_category` must give 1 to {MAX_SAMPLES:,} images in all.")
     if options.choosing.validation_fraction != 1:
         raise UserError("`validation_fraction` is for studies. Here, give fewer images.")
     models.holder = None if holder is None else run.wrapped(holder)

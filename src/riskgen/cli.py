@@ -70,7 +70,7 @@ def main() -> None:
             from riskgen.checkup import check_study
 
             check_study(load_study(read_study_file(arguments.study)), arguments.files)
-    except UserError as error:
+    except (UserError, OSError) as error:
         sys.exit(f"riskgen: {error}")
 
 
@@ -84,7 +84,7 @@ def run(options: list[str]) -> None:
     ]
     command += ["--workflow-profile", str(_checkout() / "profiles/default")]
     studies = list(itertools.takewhile(_is_study, options))
-    options = options[len(studies) :]
+    options = _targets_first(options[len(studies) :])
     for study in studies:
         read_study_file(Path(study))
     if studies and {"--configfile", "--configfiles"} & set(options):
@@ -93,6 +93,23 @@ def run(options: list[str]) -> None:
     command += [] if _has_cores(options) else ["--cores", "all"]
     # Last, as it takes no value: a target after it is not mistaken for a second study file.
     os.execv(sys.executable, [*command, "--rerun-incomplete", *options])
+
+
+def _targets_first(options: list[str]) -> list[str]:
+    """Snakemake would take a file after `--config` for one more setting."""
+    targets, others, in_config = [], [], False
+    for word in options:
+        if word.startswith("-"):
+            in_config = word in ("--config", "-C")
+        elif in_config and "=" not in word:
+            if not Path(word).is_relative_to(RESULTS):
+                raise UserError(
+                    f"After --config, write KEY=VALUE or a file in {RESULTS}/, not '{word}'."
+                )
+            targets.append(word)
+            continue
+        others.append(word)
+    return [*targets, *others]
 
 
 def _is_study(argument: str) -> bool:

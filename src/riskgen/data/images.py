@@ -15,6 +15,7 @@ MAX_PIXELS = 256_000_000
 # Pillow warns at its limit and refuses at twice that; `decode` refuses at ours.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
+LONGEST_STRIP = 16
 Interpolation = Literal["bilinear", "bicubic"]
 
 
@@ -83,6 +84,10 @@ class View(BaseModel, frozen=True):
         return scaled_height, scaled_width, whole(top), whole(left)
 
     def __call__(self, image: Image.Image) -> np.ndarray:
+        if self.short_side and max(image.size) > (most := LONGEST_STRIP * min(image.size)):
+            # Scaling all of a strip would take gigabytes, and only its middle is kept.
+            left, top = (max(0, side - most) // 2 for side in image.size)
+            image = image.crop((left, top, image.width - left, image.height - top))
         height, width, top, left = self.frame(image.height, image.width)
         if self.on_tensors:
             from torchvision.transforms.v2 import InterpolationMode, functional

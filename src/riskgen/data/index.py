@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ from riskgen.study.jobs import Index
 
 MAX_IMAGES = 20_000_000
 TWINS_FILE = "twins.csv"
+LEAST_SIDE = 6  # SSIM's window needs this many
 CHUNK = 256
 COLUMNS = [
     *("id", "label", "split", "domain", "digest", "height", "width"),
@@ -50,6 +52,10 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
             "Add some, remove the class, or list the others under `categories`."
         )
 
+    if (side := table[["height", "width"]].min(axis=1).median()) < LEAST_SIDE:
+        raise UserError(
+            f"{path}: most images have a side of {side:.0f} px. The least is {LEAST_SIDE}."
+        )
     notes: list[str] = []
     seed, small_copies = (
         None if listing.fixed_splits else job.seed,
@@ -101,6 +107,9 @@ def _chosen(
     for number, entry in enumerate(entries):
         if number == MAX_IMAGES:
             raise UserError(f"{spec.path} has over {MAX_IMAGES:,} images, which is the limit.")
+        if re.search(r"[\ud800-\udfff]", entry.id):
+            shown = entry.id.encode(errors="replace").decode()
+            raise UserError(f"{spec.path}: the name of {shown} is not UTF-8. Rename it.")
         excluded = any(entry.id == each or fnmatchcase(entry.id, each) for each in spec.exclude)
         if entry.key in keys and not excluded:
             listed[group := (entry.key, entry.split, entry.domain)] += 1

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from riskgen.errors import UserError, suggest
+from riskgen.study.config import RESULTS
 
 # The last two cannot be decoded, but leaving a phone's photos out in silence would be worse.
 IMAGE_SUFFIXES = (
@@ -90,15 +91,40 @@ def is_image(name: str) -> bool:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    with os.scandir(folder) as found:
-        names = [each.name for each in found if each.is_dir() and not is_litter(each.name)]
-    return [folder / name for name in sorted(names, key=composed)]
+    return [folder / name for name in sorted(_contents(str(folder))[0], key=composed)]
 
 
-def names_below(folder: Path) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not is_litter(name))
-        yield from (f"{parent}/{name}" for name in sorted(names) if not is_litter(name))
+def names_below(folder: Path | str) -> Iterator[str]:
+    folders, files = _contents(str(folder))
+    yield from (f"{folder}/{name}" for name in sorted(files))
+    for name in sorted(folders):
+        yield from names_below(f"{folder}/{name}")
+
+
+def _contents(folder: str) -> tuple[list[str], list[str]]:
+    """The names of its folders and of its files, without litter or what riskgen itself writes."""
+    try:
+        with os.scandir(folder) as found:
+            entries = [each for each in found if not is_litter(each.name)]
+        folders = [each for each in entries if each.is_dir()]
+    except OSError as error:
+        raise UserError(f"{error.filename} cannot be read: {error.strerror}.") from None
+    for each in folders:
+        if each.is_symlink() and _leads_back(Path(each.path)):
+            raise UserError(f"{each.path} is a link to a folder above it. Remove that loop.")
+    files = [each.name for each in entries if not each.is_dir()]
+    return [each.name for each in folders if not _is_ours(Path(each.path))], files
+
+
+def _leads_back(link: Path) -> bool:
+    above = link.parents if link.is_absolute() else link.parents[:-1] or [link.parent]
+    return any(parent.resolve().is_relative_to(link.resolve()) for parent in above)
+
+
+def _is_ours(folder: Path) -> bool:
+    if folder.name == RESULTS.name:
+        return folder.resolve() == RESULTS.resolve() or any(folder.glob("*/work/agenda.json"))
+    return os.path.isdir(folder / ".locks")  # noqa: PTH112 (never raises); a folder of downloads
 
 
 def files_below(folder: Path) -> Iterator[Path]:

@@ -18,10 +18,19 @@ def read_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
     """The non-empty rows, split at the separator that yields the most records."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        tables = [_split(text, separator) for separator in ",;\t|"]
+        tables = {separator: _split(text, separator) for separator in ",;\t|"}
     except (OSError, UnicodeError, csv.Error) as error:
         raise UserError(f"{path} cannot be read ({error}). Save it as CSV UTF-8.") from None
-    return max(tables, key=lambda rows: sum(is_record(cells) for _, cells in rows))
+    separator = max(tables, key=lambda k: sum(is_record(cells) for _, cells in tables[k]))
+    for last_line, cells in tables[separator]:
+        # A note may span lines. One that holds whole records has swallowed them.
+        inner = [line for cell in cells for line in cell.splitlines()[1:]]
+        if any(is_record(line.replace('"', "").split(separator)) for line in inner):
+            raise UserError(
+                f"{path}, line {last_line - len(inner)}: a quotation mark is not closed, so the "
+                "rows after it would be lost."
+            )
+    return tables[separator]
 
 
 def _split(text: str, separator: str) -> list[Row]:

@@ -8,6 +8,7 @@ from riskgen.data.verdicts import read_verdicts
 from riskgen.errors import UserError
 from riskgen.planning import origins
 from riskgen.planning.graph import Graph, slug
+from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
 from riskgen.study.backbones import Ability
@@ -31,7 +32,9 @@ def fetched(graph: Graph, origin: origins.Origin) -> Path:
     if isinstance(origin, Path):
         return origin
     return graph.add(
-        "download", slug(origin.name.rpartition("/")[2], key=origin.model_dump()), origin
+        "download",
+        slug(without_secrets(origin.name).rpartition("/")[2], key=origin.model_dump()),
+        origin,
     )
 
 
@@ -224,6 +227,7 @@ class Assets:
             class_list=origins.local(spec.classes) if isinstance(spec.classes, str) else None,
             companions=origins.companions(origin) if spec.form == "python" else [],
             seed=derive_seed(self.study.seed, name),
+            any_crop=spec.min_accuracy is not None,
             role="classifier" if name in self.study.classifiers else name.partition(" ")[0],
         )
 

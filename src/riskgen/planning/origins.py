@@ -9,6 +9,7 @@ from riskgen.errors import UserError, suggest
 from riskgen.study.backbones import part_config
 from riskgen.study.config import OPEN_CLIP_FILE, ClassifierSpec, DiffusionSpec, TextTower
 from riskgen.study.jobs import INCEPTION_FILE, Download
+from riskgen.study.schema import local
 
 Origin = Path | Download
 
@@ -30,10 +31,6 @@ TEXT_TOWERS = {
     768: TextTower(model="ViT-L-14-quickgelu", path="timm/vit_large_patch14_clip_224.openai"),
 }
 WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".th", ".tar", ".pkl")
-
-
-def local(path: str) -> Path:
-    return Path(path).expanduser()
 
 
 def _is_url(path: str) -> bool:

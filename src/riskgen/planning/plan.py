@@ -7,10 +7,10 @@ from riskgen.planning.assets import Assets
 from riskgen.planning.exhibits import Exhibits
 from riskgen.planning.experiments import Experiments
 from riskgen.planning.graph import Graph, slug
-from riskgen.planning.origins import local
 from riskgen.planning.retraining import plan_retraining
 from riskgen.study import jobs
 from riskgen.study.config import RESULTS, Compute, Study
+from riskgen.study.schema import local
 
 
 @dataclass(frozen=True)

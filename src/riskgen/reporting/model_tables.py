@@ -8,6 +8,7 @@ from riskgen.evaluation.measures import Figure, rate
 from riskgen.models.cards import ClassifierCard
 from riskgen.reporting.records import find_figure, read_measures
 from riskgen.reporting.table import Entry, Table, entry_of
+from riskgen.runtime.secrets import without_secrets
 
 CHECKS = {
     "real": ("Keeps the label of a real image", "high"),
@@ -66,7 +67,7 @@ def _described(card: ClassifierCard) -> tuple[str, str, str]:
     network = card.network
     own = network.variant or (network.weights.name if network.weights else "its own")
     return (
-        network.model,
+        without_secrets(network.model),
         "trained in this study" if card.trained_here else own if card.fitted else "-",
         card.conventions.described,
     )

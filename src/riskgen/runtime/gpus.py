@@ -20,10 +20,21 @@ def visible_gpus() -> list[str]:
         return []
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [card.strip() for card in chosen.split(",") if card.strip() not in ("", "-1")]
-    # By UUID, because CUDA and nvidia-smi number the cards differently.
+    return _uuids()
+
+
+def _uuids() -> list[str]:
+    """CUDA and nvidia-smi may number the cards differently, but agree on these."""
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     found = subprocess.run(query, capture_output=True, text=True, check=False)
     return found.stdout.split() if found.returncode == 0 else []
+
+
+def _lock_name(card: str, uuids: list[str]) -> str:
+    """One name for a card, whether it was given by its number, its UUID or the start of that."""
+    if card.isdecimal() and int(card) < len(uuids):
+        return uuids[int(card)]
+    return next((each for each in uuids if each.startswith(card)), card.replace("/", "-"))
 
 
 @contextmanager
@@ -35,10 +46,11 @@ def one_gpu() -> Iterator[None]:
         return
     locks = Path(tempfile.gettempdir(), f"riskgen-gpus-{os.getuid()}")
     locks.mkdir(exist_ok=True)
+    uuids = _uuids()
     while True:
         for card in cards:
             try:
-                held = FileLock(locks / f"{card.replace('/', '-')}.lock").acquire(blocking=False)
+                held = FileLock(locks / f"{_lock_name(card, uuids)}.lock").acquire(blocking=False)
             except Timeout:
                 continue
             with held:

@@ -16,6 +16,7 @@ from riskgen.methods.interface import Batch, Models
 from riskgen.models.classifier import Classifier, predicted
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.noise import Noise
+from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.tensors import as_saved, to_tensor
 from riskgen.stages.context import Context
 from riskgen.stages.sources import source_images
@@ -71,7 +72,7 @@ def _attacked(name: str, target: Classifier, keeps: Callable[..., pd.Series], co
     try:
         kept = keeps(target, lambda b: mifgsm(b, Models(classifier=target), MiFgsm()), count)
     except UserError as error:  # a target that is only queried need not give gradients
-        return Figure(name, "attacked", note=f"not measured: {error}")
+        return Figure(name, "attacked", note=without_secrets(f"not measured: {error}"))
     return rate(name, "attacked", kept)
 
 

@@ -13,6 +13,7 @@ from riskgen.data.spreadsheet import without_formulas
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.reporting.records import retraining_records, sample_records
 from riskgen.runtime.files import content_hash
+from riskgen.runtime.secrets import without_secrets
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 from riskgen.study.pilot import Pilot
@@ -62,7 +63,9 @@ def provenance(job: jobs.Provenance, context: Context) -> None:
         "backbones": {name: _backbone(folder) for name, folder in job.backbones.items()},
         "own_code_sha256": {str(file): content_hash(file) for file in job.code},
     }
-    context.draft.write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")
+    context.draft.write_text(
+        json.dumps(without_secrets(record), indent=1, ensure_ascii=False), encoding="utf-8"
+    )
 
 
 def _classifier(folder: Path) -> dict[str, object]:

@@ -5,6 +5,8 @@ import re
 import shutil
 import tarfile
 import zipfile
+import zlib
+from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlparse
 from urllib.request import urlopen
@@ -13,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from riskgen.errors import UserError
 from riskgen.runtime.files import file_hash, remove
+from riskgen.runtime.secrets import without_secrets
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
@@ -21,7 +24,13 @@ TORCHVISION_FILE = "weights.pth"
 
 
 def download(job: jobs.Download, context: Context) -> None:
-    folder = context.draft
+    try:
+        _fetch(job, context.draft)
+    except UserError as error:
+        raise UserError(str(error).replace(job.name, without_secrets(job.name))) from None
+
+
+def _fetch(job: jobs.Download, folder: Path) -> None:
     folder.mkdir()
     if job.kind == "hub":
         _from_hub(job, folder)
@@ -49,11 +58,13 @@ def _from_url(url: str, file: Path) -> Path:
         with urlopen(url, timeout=TIMEOUT_SECONDS) as response, file.open("wb") as stream:
             shutil.copyfileobj(response, stream)
             promised = int(response.headers.get("Content-Length", stream.tell()))
-    except OSError as error:
+    except HTTPException:
+        promised = -1
+    except (OSError, ValueError) as error:
         raise UserError(
             f"{url} could not be downloaded ({error}). Fetch it yourself and give its path."
         ) from None
-    if file.stat().st_size != promised:
+    if promised < 0 or file.stat().st_size != promised:
         raise UserError(f"{url} broke off before its end. It was not kept; run again.")
     return file
 
@@ -64,12 +75,17 @@ def _verify(file: Path, source: str, algorithm: str, expected: str | None) -> No
 
 
 def _unpack(archive: Path, url: str) -> None:
-    if zipfile.is_zipfile(archive):
-        shutil.unpack_archive(archive, archive.parent, "zip")
-    elif tarfile.is_tarfile(archive):
-        shutil.unpack_archive(archive, archive.parent, "tar", filter="data")
-    else:
-        raise UserError(f"{url} sent something other than a zip or tar archive. It was not kept.")
+    try:
+        if zipfile.is_zipfile(archive):
+            shutil.unpack_archive(archive, archive.parent, "zip")
+        elif tarfile.is_tarfile(archive):
+            shutil.unpack_archive(archive, archive.parent, "tar", filter="data")
+        else:
+            raise UserError(
+                f"{url} sent something other than a zip or tar archive. It was not kept."
+            )
+    except (EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"{url} is cut off or damaged ({error}). It was not kept.") from None
     archive.unlink()
 
 

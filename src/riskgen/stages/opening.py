@@ -50,7 +50,7 @@ def open_classifier(
     if spec.form == "hf" and not (spec.mean or declared.mean):
         raise UserError(f"{spec.model} has no image processor. Give its `size`, `mean` and `std`.")
     conventions = Conventions(
-        view=_view(spec, declared, data.card),
+        view=_view(spec, declared, data.card, job.any_crop),
         mean=spec.mean or declared.mean or [0.0] * 3,
         std=spec.std or declared.std or [1.0] * 3,
         cam_layer=spec.cam_layer,
@@ -83,7 +83,7 @@ def open_classifier(
     return Classifier(module, conventions).on(hardware), card
 
 
-def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard) -> View:
+def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard, any_crop: bool) -> View:
     size = spec.size or declared.size
     short_side = min(spec.size) if spec.size else declared.short_side
     if spec.size == declared.size:
@@ -96,7 +96,7 @@ def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard) -> View:
         raise UserError(f"{spec.model} declares no input size and the images vary. Set its `size`.")
     if spec.resize:
         short_side = None if spec.resize == "squash" else spec.resize
-        if short_side and short_side > WIDEST_CROP * max(size) and spec.min_accuracy is None:
+        if short_side and short_side > WIDEST_CROP * max(size) and not any_crop:
             raise UserError(
                 f"With `resize: {short_side}` and `size: {list(size)}`, {spec.model} would see "
                 "only the middle of each image. Change `resize` too; or if this is meant, set "

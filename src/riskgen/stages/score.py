@@ -18,6 +18,7 @@ from riskgen.models.gradcam import gradcam
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.files import file_hash, remove
 from riskgen.runtime.noise import Noise
+from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.seeds import derive_seed
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
@@ -123,7 +124,7 @@ def _save_gradcam(target: Classifier, rows: pd.DataFrame, hardware: Hardware, fo
     try:
         maps = [gradcam(target, images[[at]], labels[[at]]) for at in range(len(rows))]
     except (UserError, RuntimeError) as error:
-        (folder / "no-gradcam.txt").write_text(str(error), encoding="utf-8")
+        (folder / "no-gradcam.txt").write_text(without_secrets(str(error)), encoding="utf-8")
     else:
         np.save(folder / "gradcam.npy", torch.cat(maps)[:, 0].half().cpu().numpy())
 

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from riskgen.study.generators import Sampling, Steps
 from riskgen.study.method_settings import Budget, MethodSettings
-from riskgen.study.schema import Count, NonNegative, Positive, Share, written_as
+from riskgen.study.schema import Count, NonNegative, Positive, Repeats, Share, written_as
 
 
 def _as_window(value: Any) -> Any:
@@ -27,19 +27,19 @@ class Taigen(MethodSettings):
     t: Annotated[Count, Field(le=1000)] = 100
     window: Window = (80, 55)
     eps: Budget = 4 / 255
-    iterations: Count = 50
+    iterations: Repeats = 50
     momentum: NonNegative = 1.8
     early_stopping: bool = False
     bound: Budget | None = None
     attention_channels: Literal["red", "green", "blue", "all", "none"] = "red"
     attention_blocks: Literal["mid", "all"] = "mid"
     threshold: Share = 0.9
-    decoys: Count = 5
+    decoys: Repeats = 5
     psnr: Positive | None = None
     fallback_psnr: Positive | None = None
     through_denoiser: bool = False
-    steps: Count | None = None
-    finishing_steps: Annotated[int, Field(ge=0)] = 0
+    steps: Repeats | None = None
+    finishing_steps: Annotated[int, Field(ge=0, le=500)] = 0
 
     _ours: ClassVar[dict[str, Any]] = {"through_denoiser": True, "momentum": 0.8}
     recipes: ClassVar[dict[str, dict[str, Any]]] = {
@@ -104,7 +104,7 @@ class Taigen(MethodSettings):
 
 class SignSteps(MethodSettings):
     eps: Budget = 8 / 255
-    steps: Count = 10
+    steps: Repeats = 10
     step_size: Budget | None = None
 
 
@@ -118,36 +118,36 @@ class MiFgsm(SignSteps):
 
 class AdaMsi(MethodSettings):
     eps: Budget = 8 / 255
-    steps: Count = 10
+    steps: Repeats = 10
     step_size: Budget | None = None
 
 
 class Bpda(SignSteps):
-    steps: Count = 50
-    copies: Count = 15
-    votes: Count = 150
+    steps: Repeats = 50
+    copies: Repeats = 15
+    votes: Repeats = 150
 
     def purifications(self) -> int:
         return self.steps * self.copies + self.votes
 
 
 class DiffBpda(SignSteps):
-    steps: Count = 20
-    copies: Count = 20
+    steps: Repeats = 20
+    copies: Repeats = 20
 
     def purifications(self) -> int:
         return self.steps * self.copies
 
 
 class Joint(DiffBpda):
-    steps: Count = 40
-    copies: Count = 15
+    steps: Repeats = 40
+    copies: Repeats = 15
 
 
 class Spsa(MethodSettings):
     eps: Budget = 8 / 255
-    steps: Count = 40
-    probes: Count = 128
+    steps: Repeats = 40
+    probes: Repeats = 128
     radius: Positive = 0.01
     lr: Positive = 0.01
 
@@ -157,15 +157,15 @@ class Spsa(MethodSettings):
 
 class Square(MethodSettings):
     eps: Budget = 8 / 255
-    queries: Count = 5000
+    queries: Repeats = 5000
 
     def purifications(self) -> int:
         return self.queries
 
 
 class AutoAttack(Square):
-    steps: Count = 100
-    copies: Count = 20
+    steps: Repeats = 100
+    copies: Repeats = 20
     gradient: Literal["identity", "full"] = "identity"
 
     def purifications(self) -> int:
@@ -175,8 +175,8 @@ class AutoAttack(Square):
 class Aca(Sampling):
     steps: Steps = 50
     cfg: NonNegative | None = 7.5
-    inversion_iterations: Count = 10
-    iterations: Count = 10
+    inversion_iterations: Repeats = 10
+    iterations: Repeats = 10
     step_size: Positive = 0.04
     radius: NonNegative = 0.1
     fidelity: NonNegative = 0.1

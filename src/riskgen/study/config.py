@@ -16,12 +16,14 @@ from riskgen.study.methods import METHODS, Method, own_method
 from riskgen.study.schema import (
     Channels,
     Count,
+    Few,
     Names,
     Number,
     Positive,
     Settings,
     Share,
     Size,
+    local,
     written_as,
 )
 from riskgen.study.sources import SOURCES
@@ -30,7 +32,7 @@ from riskgen.study.training import BackboneTraining, Training
 RESULTS = Path("results")
 MAX_SAMPLES = 5_000_000
 MAX_SWEEP = 1000
-MAX_ROUNDS = 20
+MAX_ROUNDS, MAX_SEEDS = 20, 100
 # Added to a classifier's name when the purifier stands in front of it.
 DEFENDED = "+diffpure"
 OTHER_ARMS = ("original", "mixup", "real")
@@ -45,8 +47,8 @@ class Compute(Settings):
 
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    batch_size: Count | None = None
-    threads: Count | None = None
+    batch_size: Few | None = None
+    threads: Few | None = None
     reserve_gpus: bool | None = None
 
 
@@ -56,7 +58,7 @@ class ClassifierSpec(Settings):
     weights: str | None = None
     revision: str | None = None
     size: Size | None = None
-    resize: Count | Literal["squash"] | None = None
+    resize: Few | Literal["squash"] | None = None
     interpolation: Literal["bilinear", "bicubic"] | None = None
     mean: Channels[Number] | None = None
     std: Channels[Positive] | None = None
@@ -125,7 +127,7 @@ class ClassifierSpec(Settings):
         if self.named_weights:
             return f"{self.name} {self.weights}"
         source = self.weights or (self.name if self.has_weights or self.form == "probe" else None)
-        return source and str(Path(source).expanduser().resolve())
+        return source and str(local(source).resolve())
 
     @property
     def default_recipe(self) -> str:
@@ -187,7 +189,7 @@ class DiffusionSpec(Settings):
     ip_adapter: IpAdapter | None = None
     tiny_autoencoder: str | None = None
     # Of attention in an OpenAI checkpoint, which does not record it.
-    head_width: Count = 64
+    head_width: Few = 64
     train: BackboneTraining | None = None
 
     shorthand = "path"
@@ -207,7 +209,7 @@ class Defence(Settings):
 
 
 class Retraining(Settings):
-    seeds: Count = 3
+    seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 3
     targets: Names | None = None
     methods: Names | None = None
     keep: Literal["judged", "lasting", "all"] = "judged"
@@ -248,14 +250,14 @@ class MethodRow(Settings):
     def file(self) -> Path | None:
         """Where a user's own method is defined."""
         found = re.match(OWN_FUNCTION, self.method)
-        return Path(found[1]).expanduser() if found else None
+        return local(found[1]) if found else None
 
     @property
     def loss(self) -> tuple[Path, str] | None:
         """The file and name of a user's own loss for RiskyDiff."""
         given = not self.file and (self.model_extra or {}).get("loss")
         found = re.match(OWN_FUNCTION, given or "")
-        return (Path(found[1]).expanduser(), found[2]) if found else None
+        return (local(found[1]), found[2]) if found else None
 
     @property
     def recipe(self) -> str | None:
@@ -382,6 +384,13 @@ class Study(Compute):
     miniature: bool = False
     downloads: str = "resources"
     inception: str | None = None
+
+    @field_validator("downloads")
+    @classmethod
+    def _has_no_braces(cls, folder: str) -> str:
+        if set(folder) & set("{}"):
+            raise ValueError("Snakemake reads braces in a path as a wildcard; name another folder")
+        return folder
 
     @field_validator("study")
     @classmethod

@@ -1,6 +1,8 @@
 """Tables and figures that a study lays out for itself."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from riskgen.study.schema import Count, Names, Settings
 
@@ -88,4 +90,4 @@ class FigureSpec(Pick):
     title: str
     kind: Literal["samples", "histograms", "gradcam", "angles", "mixing-step"]
     rows: list[Heading]
-    images: Count = 8
+    images: Annotated[Count, Field(le=64)] = 8

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from riskgen.study.method_settings import OWN_FUNCTION, SHORT, Choosing, MethodSettings
-from riskgen.study.schema import Count, Names, NonNegative, Positive, Share, Side
+from riskgen.study.schema import Count, Few, Names, NonNegative, Positive, Repeats, Share, Side
 
 Steps = Annotated[Count, Field(le=500)]
 # RiskyDiff's step has unit norm, so its scale shrinks with the root of the latent's size.
@@ -61,7 +61,7 @@ class RiskyDiff(Unguided):
     loss: Annotated[str, Field(pattern=OWN_FUNCTION)] | None = None
     conformity: NonNegative = 1e-4
     balanced: bool = False
-    conformity_every: Count = 1
+    conformity_every: Repeats = 1
     direct: bool = False
     retakes: Annotated[int, Field(ge=0, le=64)] = 0
     hold: NonNegative = 0.0
@@ -69,7 +69,7 @@ class RiskyDiff(Unguided):
     stop_below: Annotated[Share, Field(lt=1)] = 0.0
     finishing_steps: Annotated[int, Field(ge=0, le=500)] = 0
     preview: bool = False
-    pilot_images: Count | None = None
+    pilot_images: Few | None = None
     screening: bool = True
     predictor: Literal["mlp", "linear"] = "mlp"
     max_draws: Count = 2048
@@ -131,7 +131,7 @@ class Floor(Unguided):
     """Unguided images plus bounded pixel noise: what a generator has to beat."""
 
     psnr: Positive = 28.0
-    iterations: Count = 15
+    iterations: Repeats = 15
     retakes: Annotated[int, Field(ge=0, le=64)] = 0
 
     @property
@@ -145,7 +145,7 @@ class Floor(Unguided):
 class AdvDiff(Sampling):
     steps: Steps = 200
     cfg: NonNegative | None = 3.0
-    rounds: Count = 5
+    rounds: Repeats = 5
     scale: NonNegative = 1.0
     restart_scale: NonNegative = 0.5
     guided_share: Share = 0.2
@@ -161,5 +161,5 @@ class AdvDiff(Sampling):
 class AdvDiffuser(Sampling):
     steps: Steps = 20
     scale: NonNegative = 0.4
-    iterations: Count = 25
+    iterations: Repeats = 25
     step_size: Positive = 0.01

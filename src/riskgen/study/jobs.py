@@ -78,6 +78,7 @@ class Prepare(Job):
     class_list: Path | None
     companions: list[Path]  # what a `python:` model seems to import or load
     seed: int
+    any_crop: bool = False  # `min_accuracy` is set, so an odd `resize` is meant
     role: Literal["classifier", "judge", "holder"]
     most_steps: int | None = None  # `riskgen check` only starts the training
 

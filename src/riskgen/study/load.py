@@ -26,12 +26,43 @@ class _NoRepeats(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _keep_spellings(node: yaml.Node, seen: set[int]) -> None:
+    """Mark as text what YAML would respell: 1.10, 007 and dates. Numeric keys still read it."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            # A sweep's rows are named by the values as YAML reads them.
+            rows = key.value == "methods" and isinstance(value, yaml.MappingNode)
+            for each in [key, *(name for name, _ in value.value)] if rows else [key, value]:
+                _keep_spellings(each, seen)
+    elif isinstance(node, yaml.SequenceNode):
+        for each in node.value:
+            _keep_spellings(each, seen)
+    elif (kind := node.tag.rpartition(":")[2]) == "timestamp" or (
+        kind in ("int", "float") and str(yaml.safe_load(node.value)) != node.value
+    ):
+        node.tag = yaml.resolver.BaseResolver.DEFAULT_SCALAR_TAG
+
+
 def read_study_file(path: Path) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8") as stream:
-            content = yaml.load(stream, _NoRepeats)
+            loader = _NoRepeats(stream)
+            if document := loader.get_single_node():
+                _keep_spellings(document, set())
+            content = document and loader.construct_document(document)
+            stream.seek(0)
+            yaml.safe_load(stream)  # as Snakemake will
+    except RecursionError:
+        raise UserError(f"{path} nests its brackets too deeply to be read.") from None
     except (OSError, UnicodeError, yaml.YAMLError) as error:
         raise UserError(f"{path} cannot be read as UTF-8 YAML: {error}") from None
+    except ValueError as error:
+        raise UserError(
+            f"{path} has an impossible date or number ({error}). Put it in quotes."
+        ) from None
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no study. `riskgen init` writes one.")
     return content

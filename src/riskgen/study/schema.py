@@ -1,8 +1,9 @@
 """The base class and value types of all settings."""
 
+import os
 import re
-from fractions import Fraction
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
@@ -13,6 +14,11 @@ MAX_SIDE = 4096
 Value = TypeVar("Value")
 
 
+def local(path: str) -> Path:
+    """A path as a shell reads it: `~nobody` stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises)
+
+
 def _as_number(value: Any) -> Any:
     # YAML hands over `8/255` and `1e-4` as text.
     if isinstance(value, bool):
@@ -21,8 +27,8 @@ def _as_number(value: Any) -> Any:
         return value
     try:
         top, _, bottom = value.partition("/")
-        return float(top) / float(Fraction(bottom or 1))
-    except (ValueError, ZeroDivisionError):
+        return float(top) / float(bottom or 1)
+    except (ValueError, ArithmeticError):
         raise ValueError(f"'{value}' is not a number; write it like 0.03, 1e-4 or 8/255") from None
 
 
@@ -52,7 +58,12 @@ Number = Annotated[_Number, _numeral()]
 NonNegative = Annotated[_Number, Field(ge=0), _numeral(minimum=0)]
 Positive = Annotated[_Number, Field(gt=0), _numeral(exclusiveMinimum=0)]
 Share = Annotated[_Number, Field(ge=0, le=1), _numeral(minimum=0, maximum=1)]
-Count = Annotated[int, BeforeValidator(_as_number), Field(gt=0), _numeral(minimum=1, multipleOf=1)]
+_Whole = Annotated[int, BeforeValidator(_as_number), Field(gt=0)]
+_whole = partial(_numeral, minimum=1, multipleOf=1)
+# Of images and training steps; of steps within a method; and of what memory is spent on at once.
+Count = Annotated[_Whole, Field(le=20_000_000), _whole(maximum=20_000_000)]
+Repeats = Annotated[_Whole, Field(le=100_000), _whole(maximum=100_000)]
+Few = Annotated[_Whole, Field(le=4096), _whole(maximum=4096)]
 Names = Annotated[list[str], BeforeValidator(_as_list), written_as("array", "string", "number")]
 Side = Annotated[Count, Field(le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_as_pair), written_as("integer", "array")]

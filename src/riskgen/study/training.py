@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from riskgen.study.schema import Count, NonNegative, Positive, Settings, Share, Side
+from riskgen.study.schema import Count, Few, NonNegative, Positive, Repeats, Settings, Share, Side
 
 Augment = Literal["none", "flip", "crop", "shift", "noisy", "grain", "cifar", "domainbed"]
 
@@ -12,8 +12,8 @@ class Training(Settings):
     optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
     lr: Positive = 1e-3
     weight_decay: NonNegative = 0.0
-    batch_size: Count = 64
-    epochs: Count = 30
+    batch_size: Few = 64
+    epochs: Repeats = 30
     steps: Count | None = None
     schedule: Literal["constant", "cosine", "milestones"] = "cosine"
     warmup: Share = 0.05
@@ -22,7 +22,7 @@ class Training(Settings):
     mixup: NonNegative = 0.0
     freeze_batchnorm: bool = False
     batch_per_domain: bool = False
-    patience: Count | None = None
+    patience: Repeats | None = None
     images: Count | None = None
 
     shorthand = "recipe"
@@ -71,6 +71,6 @@ class BackboneTraining(Settings):
     kind: Literal["unclip", "ddpm"]
     dataset: str
     size: Side = 32
-    width: Count | None = None
+    width: Few | None = None
     steps: Count = 6000
     images: Count = 50_000

@@ -10,8 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
-
+from riskgen.errors import UserError
 from riskgen.planning.plan import Plan
 from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.seeds import fingerprint
@@ -27,8 +26,10 @@ def start_run(workflow: Any, plan: Plan, config: dict[str, Any]) -> None:
     folder = Folder(plan.graph.root)
     try:
         # The system drops this lock with its process, where Snakemake's would outlive a kill.
-        _held.append(folder.lock().acquire(timeout=1))
-    except Timeout:
+        _held.append(folder.lock())
+    except UserError as error:
+        stop(error)
+    except BlockingIOError:
         stop(f"{folder.root} is in use by another run. `riskgen status` shows its progress.")
     remove(folder.failures)
     snapshot = folder.root / "work" / "studies" / f"{fingerprint(config)[:16]}.json"

@@ -33,15 +33,31 @@ def plan_or_exit(workflow: Any, config: dict[str, Any]) -> Plan:
                 config.clear()
                 config.update(json.loads(Path(snapshot).read_bytes()))
             return make_plan(load_study(config))
-        for file in workflow.overwrite_configfiles:
-            read_study_file(Path(file))
+        _read_as_written(workflow, config)
         plan = make_plan(load_study(config))
         # Snakemake has not read its targets yet. One table may need only some of the data.
         plan.graph.check(asked_for(plan.graph, sys.argv[1:]) or plan.targets)
         outdate_damaged(plan.graph)
         return plan
-    except UserError as error:
+    except (UserError, OSError) as error:
         stop(error)
+
+
+def _read_as_written(workflow: Any, config: dict[str, Any]) -> None:
+    """Snakemake has read the study already, and made the number 1.1 of a name like 1.10."""
+    from snakemake.utils import update_config
+
+    written: dict[str, Any] = {}
+    for file in workflow.overwrite_configfiles:
+        update_config(written, read_study_file(Path(file)))
+    if "datasets" in written and config is workflow.config:
+        update_config(written, workflow.config_settings.config)
+        config.update(written)
+    if "study" in workflow.config_settings.config:
+        typed = [word.removeprefix("study=") for word in sys.argv if word.startswith("study=")]
+        config["study"] = (
+            typed[-1] if typed and not isinstance(config["study"], str) else config["study"]
+        )
 
 
 def requests_of(workflow: Any, plan: Plan) -> Requests:

@@ -1,12 +1,13 @@
 """How far a study is, read from the files that its run and its jobs leave."""
 
+import fcntl
 import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel
 
 from riskgen.errors import UserError
@@ -42,15 +43,29 @@ class Folder:
     def failures(self) -> Path:
         return self.root / "logs" / "failures"
 
-    def lock(self) -> BaseFileLock:
-        return FileLock(self.root / "work" / "run.lock")
+    def lock(self) -> IO[str]:
+        """Held until the file is closed or its process ends. If it is taken: BlockingIOError."""
+        (file := self.root / "work" / "run.lock").parent.mkdir(parents=True, exist_ok=True)
+        stream = file.open("a")
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.5)  # `is_running` takes it for a moment
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            raise UserError(
+                f"The file system of {self.root} has no flock ({error.strerror}), so a killed job "
+                "would block its retry for ever. Run elsewhere, or mount it with flock."
+            ) from None
+        return stream
 
     def is_running(self) -> bool:
         try:
-            with self.lock().acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
+            with (self.root / "work" / "run.lock").open() as stream:
+                fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def causes(self, running: bool) -> list[str]:
         causes = set()

@@ -17,6 +17,10 @@ HEADINGS = {
     "split": ("split", "set", "subset"),
     "domain": ("domain",),
 }
+MOST_SINGLE_CLASSES = 10
+ROW_NUMBERS = re.compile(
+    r"(image|img|file|photo|sample|row)?(id|idx|index|no|nr|number)|row|unnamed0"
+)
 MISSING = re.compile(r"|n/a|#n/a|nan|null|inf|#[\w/]+[!?]", re.IGNORECASE)
 
 
@@ -49,10 +53,15 @@ def label_table(path: Path, spec: DatasetSpec) -> Listing | None:
     if len({bool(entry.split) for entry in entries}) > 1:
         raise UserError(f"{table}: some rows have no split. Fill in all of them or none.")
     watched = [table, *(entry.content for entry in entries if isinstance(entry.content, Path))]
-    words = [entry for entry in entries if not entry.key.isdecimal()]
+    words = [entry for entry in entries if not entry.key.removeprefix("-").isdecimal()]
     if len(words) == 1 and len(entries) > 2:
         # One stray word would turn the numbers into names, and so reorder the classes.
         raise UserError(f"{table}: {words[0].id} has the label '{words[0].key}' among numbers.")
+    if len(keys) == len(entries) > MOST_SINGLE_CLASSES and not words and not spec.label_column:
+        raise UserError(
+            f"{table}: every image has a number of its own, so those are no labels. If they are, "
+            "set `label_column`."
+        )
     ordered = sorted(keys.values()) if words else sorted(keys.values(), key=int)
     return Listing(ordered, lambda: entries, watched)
 
@@ -89,6 +98,12 @@ def _columns(
     taken = headings & {*HEADINGS["split"], *HEADINGS["domain"]}
     if len(filled) == 2 and not any(given.values()) and not taken:
         file, label = sorted(filled, key=lambda at: not _names_an_image([record[at]]))
+        heading = above[-1][1][label : label + 1] if above else []
+        if heading and ROW_NUMBERS.fullmatch(_plain(heading[0])):
+            raise UserError(
+                f"{table} has no labels: its column '{heading[0]}' numbers the rows. If that is "
+                "the label, set `label_column`."
+            )
         return len(above) - 1, {"file": file, "label": label}
     raise UserError(
         f"{table}: cannot tell the label's column among {some(above[-1][1] if above else record)}. "
@@ -111,7 +126,7 @@ def _entry(table: Path, line: int, values: dict[str, str]) -> Entry:
         raise UserError(f"{place}: {name} has no label.")
     if split and split.lower() not in SPLIT_NAMES:
         raise UserError(f"{place}: the split '{split}' is not train, val or test.")
-    if whole := re.fullmatch(r"\d+([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label):
+    if whole := re.fullmatch(r"[+-]?\d+([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label):
         # A spreadsheet's 3.0, 03 and 3E+00 are all class 3.
         label = str(int(Decimal(whole[0].replace(",", "."))))
     return Entry(name, label, file, SPLIT_NAMES.get(split.lower(), ""), values.get("domain", ""))
