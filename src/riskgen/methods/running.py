@@ -43,6 +43,7 @@ class Proposed(NamedTuple):
     pixels: np.ndarray
     seconds: float  # an image
     zero_gradients: list[int]
+    undefined_gradients: bool  # in some pixels of the batch
 
 
 def batch_of(samples: Samples, positions: Sequence[int], seed: int, hardware: Hardware) -> Batch:
@@ -92,13 +93,19 @@ def propose(
 
     def work(chosen: Sequence[int]) -> Proposed:
         batch = batch_of(samples, chosen, seed, hardware)
-        started = time.perf_counter()
+        started, mended = time.perf_counter(), _mended(models)
         # Copying the pixels to the host waits for the device, so the time is complete.
         pixels = to_pixels(_checked(method(batch, models, settings), batch, row))
         seconds = (time.perf_counter() - started) / len(chosen)
-        return Proposed(chosen, pixels, seconds, batch.zero_gradients.tolist())
+        return Proposed(
+            chosen, pixels, seconds, batch.zero_gradients.tolist(), _mended(models) > mended
+        )
 
     return in_batches(positions, hardware.batch_size(working_size(row, models, samples)), work)
+
+
+def _mended(models: Models) -> int:
+    return models.classifier.undefined_gradients if hasattr(models, "classifier") else 0
 
 
 def _checked(images: Tensor, batch: Batch, row: MethodRow) -> Tensor:

@@ -20,6 +20,7 @@ from riskgen.runtime.tensors import to_tensor
 LUMA = (0.299, 0.587, 0.114)
 # The logit of a class that the network has no output for. Finite, so that losses stay finite.
 NEVER = -1e4
+MOST_UNDEFINED = 0.75
 
 
 def framed(images: Tensor, view: View) -> Tensor:
@@ -36,6 +37,7 @@ class Classifier(nn.Module):
     std: Tensor
     luma: Tensor
     columns: Tensor | None
+    undefined_gradients = 0  # how many backward passes had to be mended
 
     def __init__(self, network: nn.Module, conventions: Conventions) -> None:
         super().__init__()
@@ -70,10 +72,26 @@ class Classifier(nn.Module):
         if self.mean.shape[1] == 1:
             images = (images * self.luma).sum(1, keepdim=True)
         layout = torch.channels_last if self.conventions.channels_last else torch.contiguous_format
-        outputs = self.network(((images - self.mean) / self.std).contiguous(memory_format=layout))
+        inputs = ((images - self.mean) / self.std).contiguous(memory_format=layout)
+        if inputs.requires_grad:
+            inputs.register_hook(self._defined)
+        outputs = self.network(inputs)
         if not isinstance(outputs, Tensor):
             outputs = outputs["logits"] if isinstance(outputs, dict) else outputs[0]
         return outputs.float().reshape(len(images), -1)
+
+    def _defined(self, slope: Tensor) -> Tensor:
+        """A root or a norm has no slope at zero. One such pixel must not void all the others."""
+        if slope.isfinite().all():
+            return slope
+        if slope.isnan().flatten(1).float().mean(1).max() > MOST_UNDEFINED:
+            raise UserError(
+                "The classifier's gradient is NaN for most of an image, so guidance would do "
+                "nothing. Look for a root, norm or logarithm of zero in its forward."
+            )
+        self.undefined_gradients += 1
+        steepest = slope.nan_to_num(0, 0, 0).abs().amax((1, 2, 3), keepdim=True)
+        return slope.nan_to_num(0).clamp(-steepest, steepest)
 
     def forward(self, images: Tensor) -> Tensor:
         logits = self.raw(images)

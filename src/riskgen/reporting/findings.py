@@ -104,6 +104,8 @@ class Finding:
             cautions.append(f"Screening accepted no draw for {filled} of {total}.")
         if stalled := int((rows["zero_gradients"] > 0).sum()):
             cautions.append(f"The gradient was zero at least once for {stalled} of {total} images.")
+        if rows["undefined_gradients"].any():
+            cautions.append("The gradient was undefined at some pixels, which were left alone.")
         holder, backbone = self.result.holder, self.result.backbone
         if holder and not ClassifierCard.read(holder).fitted:
             cautions.append("There were too few images to fit a holder, so nothing held the label.")

@@ -45,6 +45,7 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
         records = rows[["sample_id", "key"]].assign(
             seconds=made.seconds + rows["screening_seconds"],
             zero_gradients=made.zero_gradients,
+            undefined_gradients=made.undefined_gradients,
             hardware=context.hardware.name,
         )
         is_new = ~rows["sample_id"].isin(done).to_numpy()
@@ -58,7 +59,15 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
         if job.one_batch:
             break
 
-    columns = ["sample_id", "sha256", "bytes", "seconds", "zero_gradients", "hardware"]
+    columns = [
+        "sample_id",
+        "sha256",
+        "bytes",
+        "seconds",
+        "zero_gradients",
+        "undefined_gradients",
+        "hardware",
+    ]
     made_table = pd.DataFrame(done.values(), columns=columns).astype({"sample_id": "str"})
     manifest = table.drop(columns=["input", "key", "screening_seconds"]).merge(
         made_table, on="sample_id"
