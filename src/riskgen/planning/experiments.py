@@ -244,6 +244,9 @@ class Experiments:
         return jobs.Result(
             experiment=wanted.experiment_name,
             method=wanted.method,
+            control=experiment.control_of(
+                wanted.method, [name for name in experiment.methods if name not in self.study.skip]
+            ),
             target=wanted.target,
             transfer=experiment.transfer,
             row=wanted.row,

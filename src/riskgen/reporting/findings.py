@@ -29,10 +29,12 @@ def findings_of(job: jobs.Report) -> list["Finding"]:
     load = cache(Dataset.load)
     results = [*job.results, *job.later_rounds]
     findings = [Finding(each, job.classifiers[each.target], load) for each in results]
+    by_row = {
+        (each.result.experiment, each.result.method, each.result.target): each for each in findings
+    }
     for finding in findings:
-        controls = [other for other in findings if other.controls(finding)]
-        controls.sort(key=lambda other: other.recipe != finding.recipe)
-        finding.control = next(iter(controls), None)
+        result = finding.result
+        finding.control = by_row.get((result.experiment, result.control or "", result.target))
     return findings
 
 
@@ -43,11 +45,6 @@ class Finding:
     load_dataset: Callable[[Path], Dataset]
     control: "Finding | None" = None
 
-    def controls(self, other: "Finding") -> bool:
-        ours, theirs = self.result, other.result
-        same_place = (ours.experiment, ours.target) == (theirs.experiment, theirs.target)
-        return same_place and ours.row.method == theirs.row.info.control
-
     @property
     def is_control(self) -> bool:
         return self.result.row.method in CONTROLS
@@ -55,10 +52,6 @@ class Finding:
     @property
     def title(self) -> str:
         return f"{self.result.experiment}: {self.result.method} on {self.result.target}"
-
-    @cached_property
-    def recipe(self) -> str | None:
-        return self.result.row.settings.model_dump().get("recipe")
 
     @cached_property
     def pilot(self) -> Pilot | None:
@@ -106,6 +99,8 @@ class Finding:
             cautions.append(f"The gradient was zero at least once for {stalled} of {total} images.")
         if rows["undefined_gradients"].any():
             cautions.append("The gradient was undefined at some pixels, which were left alone.")
+        if (control := self.result.row.info.control) and not self.result.control:
+            cautions.append(f"It has no control: no `{control}` row has the same settings.")
         holder, backbone = self.result.holder, self.result.backbone
         if holder and not ClassifierCard.read(holder).fitted:
             cautions.append("There were too few images to fit a holder, so nothing held the label.")

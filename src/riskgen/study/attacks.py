@@ -78,6 +78,13 @@ class Taigen(MethodSettings):
         count = self.steps or first - last + 1
         return [round(first + (last - first) * i / max(1, count - 1)) for i in range(count)]
 
+    @property
+    def shared_with_control(self) -> dict[str, Any]:
+        chain = {"diffusion", "t", "early_stopping", "bound", "psnr"}
+        return self.model_dump(
+            include={"through_denoiser", *(() if self.through_denoiser else chain)}
+        )
+
     def shortened(self, defended: bool) -> tuple[dict[str, Any], float]:
         if self.through_denoiser:
             return {"steps": 1}, len(self.levels)

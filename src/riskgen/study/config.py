@@ -338,6 +338,15 @@ class Experiment(Settings):
     def kind(self) -> str:
         return "generate" if self.per_category else "attack"
 
+    def control_of(self, name: str, among: Iterable[str]) -> str | None:
+        """The row that is this one with guidance off: same sampler, same settings."""
+        row = self.methods[name]
+        for other in (each for each in among if self.methods[each].method == row.info.control):
+            theirs = self.methods[other].settings.shared_with_control
+            if row.settings.shared_with_control.items() <= theirs.items():
+                return other
+        return None
+
     @property
     def scorers(self) -> list[str]:
         return list(dict.fromkeys([*self.targets, *self.transfer]))

@@ -21,6 +21,11 @@ class Sampling(MethodSettings):
     cfg: NonNegative | None = None
     size: Side | None = None
 
+    @property
+    def shared_with_control(self) -> dict[str, Any]:
+        values = self.model_dump(include={*Unguided.model_fields} - {"recipe", "source"})
+        return values | {"source": self.wanted_source}
+
     def in_miniature(self) -> dict[str, Any]:
         return super().in_miniature() | {"size": None, "cfg": None}
 
@@ -142,7 +147,13 @@ class Floor(Unguided):
         return {}, 1.0
 
 
-class AdvDiff(Sampling):
+class FromText(Sampling):
+    @property
+    def wanted_source(self) -> str | None:
+        return "prompt"
+
+
+class AdvDiff(FromText):
     steps: Steps = 200
     cfg: NonNegative | None = 3.0
     rounds: Repeats = 5
@@ -158,7 +169,7 @@ class AdvDiff(Sampling):
         return super().in_miniature() | {"rounds": min(self.rounds, 2)}
 
 
-class AdvDiffuser(Sampling):
+class AdvDiffuser(FromText):
     steps: Steps = 20
     scale: NonNegative = 0.4
     iterations: Repeats = 25

@@ -269,6 +269,7 @@ class Result(BaseModel):
 
     experiment: str
     method: str
+    control: str | None  # the row that it is compared with
     target: str
     transfer: list[str]
     row: MethodRow

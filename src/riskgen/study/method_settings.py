@@ -98,6 +98,11 @@ class MethodSettings(Settings):
     def choosing(self) -> Choosing:
         return Choosing()
 
+    @property
+    def shared_with_control(self) -> dict[str, Any]:
+        """The settings that a control must have too, to be the same run with guidance off."""
+        return {}
+
     def shortened(self, defended: bool) -> tuple[dict[str, Any], float]:
         """Changes that make a quick trial, and how many times longer the whole takes."""
         values = self.model_dump()
