@@ -55,7 +55,7 @@ def test_riskydiff_plans_the_papers_counts(stand_ins):
         assert Counter(n for key, n in counts.items() if key[0] == experiment) == {images: 16}
     output = riskgen("run", PAPERS["riskydiff"], "--dry-run", "--quiet", "rules")
     assert re.search(rf"^generate +{len(graph.of_rule('generate'))}$", output, re.MULTILINE)
-    assert re.search(r"^retrain +216$", output, re.MULTILINE)
+    assert re.search(r"^retrain +228$", output, re.MULTILINE)
 
 
 def test_taigen_plans_the_papers_counts(stand_ins):

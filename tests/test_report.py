@@ -104,7 +104,7 @@ def test_the_gallery_filters_and_saves_verdicts(root, page):
 
 
 @pytest.mark.parametrize(("kept", "shown"), [(0.2, "<1%"), (25, "25%"), (99.8, None)])
-def test_no_weakness_is_named_when_the_control_loses_its_labels(root, page, kept, shown):
+def test_the_page_says_when_the_control_loses_its_labels(root, page, kept, shown):
     graph = make_plan(load_study(config()), root.parent).graph
     job = graph.nodes[graph.output("report")].job
     control = next(each for each in job.results if each.method == "unguided")
@@ -115,9 +115,9 @@ def test_no_weakness_is_named_when_the_control_loses_its_labels(root, page, kept
     run_job(job, root / f"{kept}.html", Compute())
 
     page.goto((root / f"{kept}.html").as_uri())
-    text = page.locator("#summary article").first.inner_text()
+    text = page.locator("#summary .made article").first.inner_text()
     assert re.findall(r"Only (\S+) of the control's", text) == ([shown] if shown else [])
-    assert ("most often takes" in text) == (shown is None)
+    assert "most often takes" not in text and "weakest" not in text, "those come from real images"
 
 
 def test_twenty_thousand_images_make_a_small_page(root, page):

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from riskgen.data.layouts.fashion import NAMES
 from riskgen.errors import UserError
+from riskgen.evaluation.claims import Difference
 from riskgen.models.architectures import small_cnn
 from riskgen.reporting.retraining import Gain
 
@@ -48,7 +49,13 @@ def test_every_arm_adds_equally_many_images_that_the_judge_kept():
     kept = rows.groupby("method").size()
     assert kept["riskydiff"] != kept["unguided"]
     runs = pd.read_csv(root / "retraining.csv")
-    expected = {"original": 0, "riskydiff": kept.min(), "unguided": kept.min(), "real": 25}
+    expected = {
+        "untouched": 0,
+        "original": 0,
+        "riskydiff": kept.min(),
+        "unguided": kept.min(),
+        "real": 25,
+    }
     assert runs.set_index("augmentation")["added"].to_dict() == expected
     for run in runs.query("augmentation in @kept.index").itertuples():
         added = pd.read_csv((root / run.weights).with_name("added.csv"))["file"]
@@ -57,7 +64,7 @@ def test_every_arm_adds_equally_many_images_that_the_judge_kept():
 
     paired = runs.pivot(index="seed", columns="augmentation", values="accuracy")
     table = pd.read_csv(root / "tables/e-retraining.csv", index_col="Augmentation")
-    gain = 100 * (paired["real"] - paired["original"]).mean()
+    gain = 100 * (paired["real"] - paired["untouched"]).mean()
     assert float(table["test / Gain"]["real"].split()[0]) == pytest.approx(gain, abs=0.006)
 
 
@@ -116,7 +123,9 @@ def test_an_exported_model_comes_back_exported_and_cannot_start_afresh():
 
 def test_a_gain_is_called_one_only_when_its_interval_says_so():
     intervals = [(0.1, 2), (-0.1, 2), (-2, -0.1)]
-    verdicts = [Gain("t", "a", "test", 9, [], 0, each).verdict for each in intervals]
+    verdicts = [
+        Gain("t", "a", "test", 9, [0, 0], None).verdict(Difference(0, *each)) for each in intervals
+    ]
     assert verdicts == ["a gain", "within noise", "a loss"]
 
 
@@ -127,7 +136,12 @@ def test_a_later_round_aims_at_the_model_that_the_earlier_ones_made():
     rows = samples(root := run_study(config, skip=()))
     assert rows.groupby("method")["sha256"].nunique().tolist() == [60, 60]
     runs = pd.read_csv(root / "retraining.csv").set_index("augmentation")
-    assert runs["added"].to_dict() == {"original": 0, "riskydiff": 25, "unguided": 25}
+    assert runs["added"].to_dict() == {
+        "untouched": 0,
+        "original": 0,
+        "riskydiff": 25,
+        "unguided": 25,
+    }
 
     added = pd.read_csv((root / runs["weights"]["riskydiff"]).with_name("added.csv"))["file"]
     chosen = rows[rows["file"].map(lambda file: str(root / file)).isin(added)]

@@ -62,7 +62,12 @@ def test_a_study_runs_once_and_its_records_describe_the_files():
     assert "FID" not in table and "n = 20 and" in table["FD (judge features)"]["riskydiff"]
     retraining = pd.read_csv(root / "retraining.csv").set_index("augmentation")
     kept = ((risky["judge"] == risky["label"]) & risky["copy_of"].isna()).sum()
-    assert retraining["added"].to_dict() == {"original": 0, "mixup": 0, "riskydiff": kept}
+    assert retraining["added"].to_dict() == {
+        "untouched": 0,
+        "original": 0,
+        "mixup": 0,
+        "riskydiff": kept,
+    }
     assert json.loads((root / "provenance.json").read_bytes())["format_version"] == 1
     page = (root / "report.html").read_text("utf-8")
     assert "&lt;i&gt;my&lt;/i&gt;" in page and "<i>" not in page and "The pilot chose" in page

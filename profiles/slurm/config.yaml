@@ -30,6 +30,7 @@ groups:
   collect_retraining: reporting
   export_failures: reporting
   provenance: reporting
+  summary: reporting
   report_html: reporting
 group-components:
   metrics: 8

@@ -22,6 +22,30 @@ rule provenance:
         "../scripts/run_job.py"
 
 
+SUMMARY = Planned("summary")
+
+
+rule summary:
+    """Each classifier's accuracy, weak classes and recommended weights, on real images."""
+    input:
+        SUMMARY.input,
+    output:
+        SUMMARY.output,
+    log:
+        SUMMARY.log,
+    benchmark:
+        SUMMARY.benchmark
+    conda:
+        ENVIRONMENT
+    threads: SUMMARY.threads
+    resources:
+        **SUMMARY.resources,
+    params:
+        job=SUMMARY.job,
+    script:
+        "../scripts/run_job.py"
+
+
 TABLE = Planned("table")
 
 

@@ -40,6 +40,7 @@ OUTPUTS = {
     "collect_samples": "samples.csv",
     "collect_retraining": "retraining.csv",
     "export_failures": "failures/{name}/",
+    "summary": "summary.json",
     "provenance": "provenance.json",
     "table": "tables/{name}.csv",
     "inspect": "work/inspections/{name}.npz",

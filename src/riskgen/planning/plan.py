@@ -62,6 +62,11 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
             classifiers={target: assets.classifier(target) for target in experiment.targets},
         )
         graph.add("export_failures", slug(name), export)
+    own = {
+        k: (v, assets.predictions(k))
+        for k, v in assets.classifiers.items()
+        if k in study.classifiers
+    }
     report = jobs.Report(
         study=study.study,
         miniature=study.miniature,
@@ -80,6 +85,7 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         figures=exhibits.figures,
         scale_figure=exhibits.scale_figure,
         provenance=graph.add("provenance", "", provenance),
+        summary=graph.add("summary", "", jobs.Summarise(classifiers=own, runs=runs)),
     )
     samples = jobs.CollectSamples(results=everything, classifiers=assets.classifiers)
     graph.add("report", "", report)

@@ -1,6 +1,7 @@
 """Plans retraining: a run for each target, arm and seed, and the rounds that lead up to it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from riskgen.errors import UserError
 from riskgen.planning.experiments import Experiments
@@ -52,15 +53,19 @@ def _runs(
         arms[method] = {"added": added}
     if settings.real:
         arms["real"] = {"real": settings.real}
+    as_it_came = original.model_copy(update={"untouched": True, "start": None, "recipe": {}})
+    untouched = assets.graph.add("retrain", slug(target, "untouched"), as_it_came)
+    run = partial(jobs.Run, experiment=experiment, target=target)
+    for seed in range(settings.seeds):
+        yield run(augmentation="untouched", seed=seed, folder=untouched)
+    controls = {each.method: each.control for each in results if each.control in arms}
     for arm, changes in arms.items():
         for seed in range(settings.seeds):
             # The same in every arm, so that arms are compared in pairs.
             paired = {"seed": derive_seed(assets.study.seed, target, seed)}
             job = original.model_copy(update=changes | paired)
             folder = assets.graph.add("retrain", slug(experiment, target, arm, seed), job)
-            yield jobs.Run(
-                experiment=experiment, target=target, augmentation=arm, seed=seed, folder=folder
-            )
+            yield run(augmentation=arm, control=controls.get(arm), seed=seed, folder=folder)
 
 
 def _rounds(

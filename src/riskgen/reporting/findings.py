@@ -117,20 +117,14 @@ class Finding:
 
     @cached_property
     def categories(self) -> list[dict[str, Any]]:
-        """From the weakest. Among equals, that with more errors on real images."""
+        """From the one with the most errors on real images."""
         own, real = self._by_label, _by_label(self._real)
         control = self.control._by_label if self.control else {}
-        order = sorted(own, key=lambda k: (-_share(own[k]), -_share(real.get(k))))
+        order = sorted(own, key=lambda k: -_share(real.get(k)))
         return [
             {"name": self.names[k], "own": own[k], "control": control.get(k), "real": real.get(k)}
             for k in order[:MOST_ROWS]
         ]
-
-    @property
-    def weakest(self) -> list[str]:
-        """Up to three categories that fail more often than the median one."""
-        median = np.median([_share(each) for each in self._by_label.values()])
-        return [each["name"] for each in self.categories[:3] if _share(each["own"]) > median]
 
     @cached_property
     def pairs(self) -> list[dict[str, Any]]:

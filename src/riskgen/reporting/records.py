@@ -46,11 +46,18 @@ def read_accuracy(folder: Path) -> pd.DataFrame:
     )
 
 
+def right_answers(run: jobs.Run, split: str) -> np.ndarray:
+    """Which of a split's images the run's weights get right, in an order that all runs share."""
+    answers = pd.read_parquet(run.folder / "answers.parquet")
+    return answers[answers["split"] == split].sort_values("id")["right"].to_numpy()
+
+
 def retraining_records(runs: list[jobs.Run]) -> pd.DataFrame:
     columns = [*RETRAINING_COLUMNS, "images", "added", "weights"]
     parts = [read_accuracy(run.folder).assign(**run.model_dump()) for run in runs]
     for rows, run in zip(parts, runs, strict=True):
-        rows["weights"] = f"{run.folder.parent.name}/{run.folder.name}/" + rows["weights"]
+        within = f"{run.folder.parent.name}/{run.folder.name}/"
+        rows["weights"] = (within + rows["weights"]).where(rows["weights"] != "", "")
     return pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
 
 

@@ -12,6 +12,7 @@ from riskgen.reporting.model_tables import destroyed_accepted
 from riskgen.reporting.pictures import data_url
 from riskgen.reporting.records import find_figure, read_measures
 from riskgen.reporting.retraining import gains
+from riskgen.reporting.summary import Summary
 from riskgen.reporting.table import padded
 from riskgen.reporting.tables import MINIATURE
 from riskgen.reporting.writers import read_table
@@ -48,6 +49,7 @@ def render_report(job: jobs.Report, root: Path) -> str:
     return pages.get_template("report.html").render(
         study=job.study,
         miniature=MINIATURE if job.miniature else None,
+        assessments=Summary.model_validate_json(job.summary.read_bytes()).classifiers,
         findings=findings,
         main=main,
         detailed=main[:MOST_DETAILED],

@@ -1,49 +1,73 @@
-"""What retraining gained, over paired seeds."""
+"""What retraining gained over the target as it came, and what a method adds over its control."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from riskgen.evaluation.intervals import mean_interval
-from riskgen.reporting.records import retraining_records
+from riskgen.evaluation.claims import Difference, paired_differences
+from riskgen.reporting.records import read_accuracy, right_answers
 from riskgen.reporting.table import Entry, Table, over_seeds
 from riskgen.study import jobs
 from riskgen.study.config import OTHER_ARMS
 
 
 class Gain(NamedTuple):
-    """Of one arm on one split, in points, against the original with the same seeds."""
+    """Of one arm on one split."""
 
     target: str
     arm: str
     split: str
     added: int
-    accuracies: list[float]
-    mean: float
-    interval: tuple[float, float] | None
+    accuracies: list[float]  # in percent, by seed
+    overall: Difference | None  # against the untouched target
+    control: str | None = None
+    over_control: Difference | None = None
 
-    @property
-    def verdict(self) -> str:
+    def verdict(self, difference: Difference) -> str:
         if not self.added and self.arm not in OTHER_ARMS:
             return "no image was kept"
-        if self.interval is None:
-            return "one seed, so no interval"
-        low, high = self.interval
-        return "a gain" if low > 0 else "a loss" if high < 0 else "within noise"
+        found = (
+            "a gain" if difference.low > 0 else "a loss" if difference.high < 0 else "within noise"
+        )
+        return found if len(self.accuracies) > 1 else f"{found} with this one seed"
 
 
 def gains(runs: list[jobs.Run]) -> Iterator[Gain]:
     """For the runs of one experiment."""
-    records = retraining_records(runs).assign(accuracy=lambda rows: 100 * rows["accuracy"])
-    original = records[records["augmentation"] == "original"]
-    records = records.merge(original, on=["target", "seed", "split"], suffixes=("", "_original"))
-    for key, rows in records.groupby(["target", "augmentation", "split"], sort=False):
-        paired = (rows["accuracy"] - rows["accuracy_original"]).tolist()
-        target, arm, split = map(str, key)
-        added, accuracies = int(rows["added"].max()), rows["accuracy"].tolist()
-        mean, interval = float(np.mean(paired)), mean_interval(paired)
-        yield Gain(target, arm, split, added, accuracies, mean, interval)
+    for target in dict.fromkeys(run.target for run in runs):
+        arms = defaultdict(list)
+        for run in (run for run in runs if run.target == target):
+            arms[run.augmentation].append(run)
+        for split in read_accuracy(arms["untouched"][0].folder)["split"]:
+            yield from _gains_on(split, arms)
+
+
+def _gains_on(split: str, arms: dict[str, list[jobs.Run]]) -> Iterator[Gain]:
+    right = {arm: np.stack([right_answers(run, split) for run in own]) for arm, own in arms.items()}
+
+    def compared(rivals: dict[str, str]) -> dict[str, Difference]:
+        found = paired_differences([(right[arm], right[rival]) for arm, rival in rivals.items()])
+        return dict(zip(rivals, found, strict=True))
+
+    overall = compared({arm: "untouched" for arm in arms if arm != "untouched"})
+    beyond = compared({arm: own[0].control for arm, own in arms.items() if own[0].control})
+    for arm, (first, *_) in arms.items():
+        added, accuracies = (
+            int(read_accuracy(first.folder)["added"][0]),
+            [*100 * right[arm].mean(1)],
+        )
+        yield Gain(
+            first.target,
+            arm,
+            split,
+            added,
+            accuracies,
+            overall.get(arm),
+            first.control,
+            beyond.get(arm),
+        )
 
 
 def retraining_table(runs: list[jobs.Run]) -> Table:
@@ -53,26 +77,33 @@ def retraining_table(runs: list[jobs.Run]) -> Table:
     entries = []
     for row in rows:
         own = [found[*row, split] for split in splits]
-        cells = [cell for each in own for cell in (over_seeds(each.accuracies), _entry(each))]
-        entries.append([Entry(text=str(own[0].added)), *cells])
-    columns = [(split, each) for split in splits for each in ("Accuracy, %", "Gain")]
+        entries.append(
+            [Entry(text=str(own[0].added)), *(cell for each in own for cell in _cells(each))]
+        )
+    headings = ("Accuracy, %", "Gain", "Over its control")
     note = (
         f"Mean ± standard deviation over {len({run.seed for run in runs})} seeds. A gain is "
-        "against the original with the same seed, with its 95% interval over seeds. All arms take "
-        "the same steps."
+        "against the untouched target, image by image. Its interval covers both the seeds and the "
+        "choice of test images, and holds at 95% for all of a target's arms at once. All trained "
+        "arms take the same steps."
     )
     return Table(
         section="retraining",
         stub=["Target", "Augmentation"],
         rows=rows,
-        columns=[("Added images",), *columns],
+        columns=[("Added images",), *((split, each) for split in splits for each in headings)],
         entries=entries,
         notes=[note],
     )
 
 
-def _entry(gain: Gain) -> Entry:
-    if gain.arm == "original":
-        return Entry(text="-")
-    bounds = "{:+.2f} to {:+.2f}: ".format(*gain.interval) if gain.interval else ""
-    return Entry(text=f"{gain.mean:+.2f}", detail=bounds + gain.verdict, value=gain.mean)
+def _cells(gain: Gain) -> list[Entry]:
+    def entry(difference: Difference | None) -> Entry:
+        if difference is None:
+            return Entry(text="-")
+        mean, low, high = (100 * each for each in difference)
+        detail = f"{low:+.2f} to {high:+.2f}: {gain.verdict(difference)}"
+        return Entry(text=f"{mean:+.2f}", detail=detail, value=mean)
+
+    accuracies = gain.accuracies[:1] if gain.arm == "untouched" else gain.accuracies
+    return [over_seeds(accuracies), entry(gain.overall), entry(gain.over_control)]

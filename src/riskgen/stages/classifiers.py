@@ -37,7 +37,15 @@ def prepare(job: jobs.Prepare, context: Context) -> None:
         if card.fitted:
             no_class = len(data.card.classes) if job.rejects else None
             train_or_reuse(
-                classifier, card.sha256, data, rows, recipe, job.seed, context, no_class=no_class
+                classifier,
+                card.sha256,
+                data,
+                rows,
+                recipe,
+                job.seed,
+                context,
+                job.version,
+                no_class=no_class,
             )
         elif job.is_judge:
             log.warning("Too few images to fit the %s, so the study goes without.", job.role)
@@ -57,6 +65,7 @@ def train_or_reuse(
     recipe: Training,
     seed: int,
     context: Context,
+    version: int,
     *,
     added: pd.DataFrame | None = None,
     no_class: int | None = None,
@@ -68,7 +77,7 @@ def train_or_reuse(
         for each in (rows, added, validation)
         if each is not None
     ]
-    key = fingerprint(jobs.Prepare.version, start, seen, recipe.model_dump(), seed)[:16]
+    key = fingerprint(version, start, seen, recipe.model_dump(), seed)[:16]
     kept = context.kept(f"{key}.safetensors")
     if kept.exists():
         trainable(classifier.network).load_state_dict(read_weights(kept))

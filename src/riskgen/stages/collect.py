@@ -1,4 +1,4 @@
-"""The study's records in one place: samples.csv, retraining.csv and provenance.json."""
+"""The study's records in one place: samples.csv, retraining.csv, the summary and provenance."""
 
 import json
 import platform
@@ -12,6 +12,7 @@ from riskgen.data.dataset import Dataset
 from riskgen.data.spreadsheet import without_formulas
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.reporting.records import retraining_records, sample_records
+from riskgen.reporting.summary import summary_of
 from riskgen.runtime.files import content_hash
 from riskgen.runtime.secrets import without_secrets
 from riskgen.stages.context import Context
@@ -44,6 +45,10 @@ def collect_samples(job: jobs.CollectSamples, context: Context) -> None:
 
 def collect_retraining(job: jobs.CollectRetraining, context: Context) -> None:
     without_formulas(retraining_records(job.runs)).to_csv(context.draft, index=False)
+
+
+def summarise(job: jobs.Summarise, context: Context) -> None:
+    context.draft.write_text(summary_of(job).model_dump_json(indent=1), encoding="utf-8")
 
 
 def provenance(job: jobs.Provenance, context: Context) -> None:

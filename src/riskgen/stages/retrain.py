@@ -24,6 +24,10 @@ from riskgen.study.training import Training
 
 def retrain(job: jobs.Retrain, context: Context) -> None:
     data, original = Dataset.load(job.base.data), ClassifierCard.read(job.classifier)
+    context.draft.mkdir()
+    if job.untouched:
+        _record(pd.read_parquet(job.checked), context.draft, added=0, weights="")
+        return
     classifier, start, recipe = _starting_point(job, original, data, context)
     if "recipe" in job.recipe:
         recipe = Training(**job.recipe)
@@ -34,8 +38,9 @@ def retrain(job: jobs.Retrain, context: Context) -> None:
     recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
     added = pd.concat(map(_generated, job.added)) if job.added else _real(data, job.real)
     rows = training_rows(job.base, data, recipe)
-    train_or_reuse(classifier, start, data, rows, recipe, job.seed, context, added=added)
-    context.draft.mkdir()
+    train_or_reuse(
+        classifier, start, data, rows, recipe, job.seed, context, job.version, added=added
+    )
     if job.becomes:
         save_weights(trainable(classifier.network), weights := context.draft / WEIGHTS_FILE)
         original.name, original.network.weights = job.becomes, context.output / WEIGHTS_FILE
@@ -44,14 +49,22 @@ def retrain(job: jobs.Retrain, context: Context) -> None:
         original.write(context.draft)
         return
 
-    records = classify(classifier, data.rows("test", "unseen"), context.hardware)
-    correct = (records["prediction"] == records["label"]).groupby(records["split"])
+    records = classify(classifier, data.rows("val", "test", "unseen"), context.hardware)
     saved = save_as_loaded(classifier.network.cpu(), original.network, context.draft)
-    results = correct.agg(accuracy="mean", images="size").assign(added=len(added), weights=saved)
-    results.to_csv(context.draft / "accuracy.csv")
+    _record(records, context.draft, len(added), saved)
     added.filter(["file", "label"] if job.added else ["id", "label"]).to_csv(
         context.draft / "added.csv", index=False
     )
+
+
+def _record(answers: pd.DataFrame, folder: Path, added: int, weights: str) -> None:
+    """Each image's outcome, for pairing, and the accuracy on each split that measures."""
+    answers = answers[answers["split"] != "train"]
+    answers = answers.assign(right=answers["prediction"] == answers["label"])
+    answers[["id", "split", "right"]].to_parquet(folder / "answers.parquet")
+    tested = answers[answers["split"] != "val"].groupby("split")["right"]
+    results = tested.agg(accuracy="mean", images="size").assign(added=added, weights=weights)
+    results.to_csv(folder / "accuracy.csv")
 
 
 def _starting_point(

@@ -35,7 +35,7 @@ MAX_SWEEP = 1000
 MAX_ROUNDS, MAX_SEEDS = 20, 100
 # Added to a classifier's name when the purifier stands in front of it.
 DEFENDED = "+diffpure"
-OTHER_ARMS = ("original", "mixup", "real")
+OTHER_ARMS = ("untouched", "original", "mixup", "real")
 OPEN_CLIP_FILE = "open_clip_model.safetensors"
 # Builtin models that come with their weights.
 SHIPPED_JUDGE, SHIPPED_HOLDER = "builtin:fashion-judge", "builtin:fashion-holder"

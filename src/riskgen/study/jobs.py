@@ -258,6 +258,7 @@ class Retrain(Job):
     start: str | None
     recipe: dict[str, Any]  # only the keys that were given
     seed: int
+    untouched: bool = False  # only test the target as it came
     mixup: float = 0.0
     added: list[Additions] = []
     real: int = 0
@@ -287,6 +288,7 @@ class Run(BaseModel):
     experiment: str
     target: str
     augmentation: str
+    control: str | None = None  # the arm with its control's images
     seed: int
     folder: Path
 
@@ -306,6 +308,12 @@ class Export(Job):
 
 class CollectRetraining(Job):
     stage = "collect:collect_retraining"
+    runs: list[Run]
+
+
+class Summarise(Job):
+    stage = "collect:summarise"
+    classifiers: dict[str, tuple[Path, Path]]  # card and predictions
     runs: list[Run]
 
 
@@ -384,3 +392,4 @@ class Report(Job):
     figures: dict[str, Path]
     scale_figure: Path | None
     provenance: Path
+    summary: Path
