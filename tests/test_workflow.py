@@ -68,7 +68,7 @@ def test_a_study_runs_once_and_its_records_describe_the_files():
         "mixup": 0,
         "riskydiff": kept,
     }
-    assert json.loads((root / "provenance.json").read_bytes())["format_version"] == 1
+    assert json.loads((root / "provenance.json").read_bytes())["format_version"] == 2
     page = (root / "report.html").read_text("utf-8")
     assert "&lt;i&gt;my&lt;/i&gt;" in page and "<i>" not in page and "The pilot chose" in page
     assert "steps 3 (20)" in page, "departures from the paper are listed"
@@ -98,9 +98,9 @@ def test_only_changed_images_are_made_again():
     config["classifiers"][ODD]["train"]["steps"] = 41
     del config["precision"]
     retrained = image_times(run_study(config))
-    assert {file.parent.name.split("-")[0] for file in after if retrained[file] == after[file]} == {
-        "unguided"
-    }
+    assert after.items() < retrained.items(), "no image is overwritten"
+    remade = {file.parent.name.split("-")[0] for file in retrained if file not in after}
+    assert remade == {"riskydiff", "taigen", "pgd"}
 
 
 def test_sharding_and_batch_size_do_not_change_the_images():

@@ -21,6 +21,7 @@ from riskgen.study.config import (
     Study,
 )
 from riskgen.study.load import validated
+from riskgen.study.training import Training
 
 DEFAULT_JUDGE = "probe:facebook/dinov2-base"
 SMALL_JUDGE = "builtin:judge-cnn"
@@ -227,6 +228,7 @@ class Assets:
             class_list=origins.local(spec.classes) if isinstance(spec.classes, str) else None,
             companions=origins.companions(origin) if spec.form == "python" else [],
             seed=derive_seed(self.study.seed, name),
+            usual_recipe=Training(recipe=spec.default_recipe),
             any_crop=spec.min_accuracy is not None,
             role="classifier" if name in self.study.classifiers else name.partition(" ")[0],
         )

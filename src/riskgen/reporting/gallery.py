@@ -1,5 +1,6 @@
 """The data behind the report's gallery. gallery.js shows a page of it at a time."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ def gallery_of(findings: list[Finding], verdicts: dict[str, str], root: Path) ->
         rows = finding.records().sort_values("failure", ascending=False, kind="stable")
         rows = rows[: max(1, len(rows) * MOST_LISTED // total)]
         no_class = len(finding.load_dataset(finding.result.data).card.classes)
+        folder = Path(rows["file"].iloc[0]).parent
         used = sorted({*rows["label"], *rows["prediction"], *rows["judge"].dropna()})
         sets.append(
             {
@@ -27,7 +29,8 @@ def gallery_of(findings: list[Finding], verdicts: dict[str, str], root: Path) ->
                 "method": finding.result.method,
                 "control": finding.is_control,
                 "names": {int(k): finding.names[k] for k in used if k < len(finding.names)},
-                "folder": Path(rows["file"].iloc[0]).parent.relative_to(root).as_posix(),
+                "folder": folder.relative_to(root).as_posix(),
+                "file": [os.path.relpath(file, folder) for file in rows["file"]],
                 "pictures": [embedded_file(file) for file in rows["file"][:embedded]],
                 "judge": [_answer(each, no_class) for each in rows["judge"]],
                 "already_wrong": (rows["source_prediction"] != rows["label"])

@@ -17,14 +17,14 @@ class Stock(NamedTuple):
 
 
 class ImageStore:
-    """PNG files, and a journal with a page per batch: each image's settings and hash."""
+    """PNG files, and a journal with a page per batch: each image's key and hash.
+
+    A file's name holds its key, so that no other image ever takes its place.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.journal = folder / ".journal"
-
-    def file(self, sample_id: str) -> Path:
-        return self.folder / f"{sample_id}.png"
 
     def stock(self, keys: dict[str, str]) -> Stock:
         """Of the samples that were made under these keys."""
@@ -32,20 +32,22 @@ class ImageStore:
         for page in self._pages():
             wanted = [record for record in page if keys.get(record["sample_id"]) == record["key"]]
             for record in wanted:
-                file = self.file(record["sample_id"])
+                # Format 1 recorded no name.
+                file = self.folder / record.get("name", f"{record['sample_id']}.png")
                 if file.exists() and file_hash(file) == record["sha256"]:
-                    intact[record["sample_id"]] = record
+                    intact[record["sample_id"]] = record | {"file": str(file)}
             if len(wanted) == len(page):
                 batches.append([record["sample_id"] for record in page])
         return Stock(intact, [batch for batch in batches if not intact.keys() >= set(batch)])
 
-    def add(self, records: list[Record], pictures: list[bytes]) -> None:
+    def add(self, records: list[Record], pictures: list[bytes]) -> dict[str, Record]:
         for record, picture in zip(records, pictures, strict=True):
-            file = self.file(record["sample_id"])
+            file = self.folder / f"{record['sample_id']}-{record['key'][:12]}.png"
             with atomic(file, sole_writer=True) as draft:
                 draft.write_bytes(picture)
-            record |= {"sha256": file_hash(file), "bytes": len(picture)}
+            record |= {"name": file.name, "sha256": file_hash(file), "bytes": len(picture)}
         write_text(self.journal / f"{uuid.uuid4().hex}.json", json.dumps(records))
+        return {r["sample_id"]: r | {"file": str(self.folder / r["name"])} for r in records}
 
     def _pages(self) -> Iterator[list[Record]]:
         for page in sorted(self.journal.glob("[!.]*.json")):

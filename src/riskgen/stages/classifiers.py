@@ -111,4 +111,4 @@ def own_recipe(job: jobs.Prepare, network: Network) -> Training | None:
     spec = job.spec
     if not spec.may_train or (spec.form == "python" and not spec.train and loads_itself(network)):
         return None
-    return spec.train or Training(recipe=spec.default_recipe)
+    return spec.train or job.usual_recipe

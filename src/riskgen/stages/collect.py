@@ -19,7 +19,7 @@ from riskgen.stages.context import Context
 from riskgen.study import jobs
 from riskgen.study.pilot import Pilot
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PACKAGES = (
     *("riskgen", "snakemake", "torch", "torchvision", "diffusers", "transformers", "timm"),
     *("open_clip_torch", "clean-fid", "pyautoattack", "numpy", "pandas", "pillow", "scipy"),

@@ -24,7 +24,10 @@ def pilot(job: jobs.RunPilot, context: Context) -> None:
     prompts = {label: data.card.classes[label].prompt for label in data.card.labels}
     # Kept beside the images and not keyed by the judge, so that a new judge remakes none of them.
     key = fingerprint(
-        job.version, shard_fingerprint(shard), prompts, screening_identity(screen, data)
+        job.version,
+        shard_fingerprint(shard, shard.row.settings.identity),
+        prompts,
+        screening_identity(screen, data),
     )
     kept = Path(shard.store, ".pilots", f"{key[:16]}.json")
     if not kept.exists():

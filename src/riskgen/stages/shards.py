@@ -23,6 +23,7 @@ from riskgen.sources.interface import sample_ids
 from riskgen.stages.context import Context
 from riskgen.stages.shard_models import load_models
 from riskgen.study import jobs
+from riskgen.study.format1 import former_identity
 from riskgen.study.pilot import Pilot
 
 log = logging.getLogger(__name__)
@@ -32,10 +33,18 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
     if job.pilot:
         job = job.model_copy(update={"row": job.row.changed(**Pilot.read(job.pilot).chosen)})
     table, samples = shard_samples(job)
-    settings, store = shard_fingerprint(job), ImageStore(Path(job.store))
-    inputs = zip(table["input"], samples.labels, samples.prompts, strict=True)
-    table["key"] = [fingerprint(settings, *each) for each in inputs]
-    done, damaged_batches = store.stock(dict(zip(samples.ids, table["key"], strict=True)))
+
+    def keys(identity: dict[str, Any]) -> dict[str, str]:
+        shared = shard_fingerprint(job, identity)
+        own = zip(samples.ids, table["input"], samples.labels, samples.prompts, strict=True)
+        return {sample_id: fingerprint(shared, *each) for sample_id, *each in own}
+
+    store, current = ImageStore(Path(job.store)), keys(job.row.settings.identity)
+    table["key"] = list(current.values())
+    done, damaged_batches = store.stock(current)
+    if len(done) < len(table):
+        former = ImageStore(Path(job.former_store)).stock(keys(former_identity(job.row.settings)))
+        done = former.intact | done
     log.info("%d of %d images are already there", len(done), len(table))
     progress = Progress(started=time.time(), total=len(table), done=len(done))
     progress.write(context.output)
@@ -50,8 +59,7 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
         )
         is_new = ~rows["sample_id"].isin(done).to_numpy()
         new: list[Any] = records[is_new].to_dict("records")
-        store.add(new, [encode_png(picture) for picture in made.pixels[is_new]])
-        done |= {record["sample_id"]: record for record in new}
+        done |= store.add(new, [encode_png(picture) for picture in made.pixels[is_new]])
         log.info("%d of %d images, %.3g s each", len(done), len(table), made.seconds)
         progress.done, progress.made = len(done), progress.made + len(new)
         progress.seconds += made.seconds * len(rows)
@@ -60,6 +68,7 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
             break
 
     columns = [
+        "file",
         "sample_id",
         "sha256",
         "bytes",
@@ -72,7 +81,7 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
     manifest = table.drop(columns=["input", "key", "screening_seconds"]).merge(
         made_table, on="sample_id"
     )
-    manifest["file"] = [str(store.file(sample_id)) for sample_id in manifest["sample_id"]]
+    manifest["undefined_gradients"] = manifest["undefined_gradients"].eq(True)
     if job.pilot:
         manifest["seconds"] += Pilot.read(job.pilot).seconds / _set_size(job)
     manifest.to_parquet(context.draft)
@@ -143,14 +152,14 @@ def _generated_rows(job: jobs.Shard, labels: list[int]) -> pd.DataFrame:
     )
 
 
-def shard_fingerprint(job: jobs.Shard) -> str:
+def shard_fingerprint(job: jobs.Shard, identity: dict[str, Any]) -> str:
     """Of all that the shard's samples share and that changes them, by content and not by date."""
     target = ClassifierCard.read(job.classifier) if job.classifier else None
     return fingerprint(
         job.row.info.version,
         job.seed,
         job.row.method,
-        job.row.settings.identity,
+        identity,
         *map(file_hash, job.code),
         target and target.sha256,
         target.conventions.cam_layer if target and job.row.settings.uses_gradcam else None,

@@ -13,7 +13,7 @@ from riskgen.study.backbones import Ability
 from riskgen.study.config import ClassifierSpec, DatasetSpec, MethodRow
 from riskgen.study.exhibits import FigureSpec, TableSpec
 from riskgen.study.method_settings import Choosing
-from riskgen.study.training import BackboneTraining
+from riskgen.study.training import BackboneTraining, Training
 
 INCEPTION_FILE = "inception-2015-12-05.pt"
 GRADCAM_IMAGES = 4
@@ -78,6 +78,7 @@ class Prepare(Job):
     class_list: Path | None
     companions: list[Path]  # what a `python:` model seems to import or load
     seed: int
+    usual_recipe: Training  # for a model that must be trained and has no `train`
     any_crop: bool = False  # `min_accuracy` is set, so an odd `resize` is meant
     role: Literal["classifier", "judge", "holder"]
     most_steps: int | None = None  # `riskgen check` only starts the training
@@ -187,6 +188,7 @@ class Shard(Job):
     row: MethodRow
     code: list[Path] = []  # a user's own method, and what it imports
     store: str  # the folder of images; not an input
+    former_store: str  # where format 1 would have kept them
     data: Path
     seed: int
     start: int  # counts categories when generating, source images when attacking

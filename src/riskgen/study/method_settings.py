@@ -47,13 +47,18 @@ class MethodSettings(Settings):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What tells its images apart. A new setting with a neutral default leaves it alone."""
+        """What tells its images apart: every value as it is used, defaults included."""
+        return self.model_dump(exclude={"recipe"})
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The values that are not the defaults, which are the publication's."""
         return self.model_dump(exclude={"recipe"}, exclude_defaults=True)
 
     @property
     def departures(self) -> dict[str, tuple[Any, Any]]:
         """Each setting that differs from the publication's: ours, then the published one."""
-        ours = self.identity
+        ours = self.changes
         ours.pop("diffusion", None)
         published = {key: field.default for key, field in type(self).model_fields.items()}
         return {key: (value, published.get(key)) for key, value in ours.items()}

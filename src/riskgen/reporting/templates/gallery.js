@@ -9,6 +9,7 @@ const images = data.sets
   .flatMap((set, number) =>
     set.sample_id.map((id, at) => ({
       set, number, id, at,
+      file: `${set.folder}/${set.file[at]}`,
       hash: set.sha256[at],
       label: set.label[at],
       prediction: set.prediction[at],
@@ -59,8 +60,8 @@ function isWanted(image, set, category, state) {
 function cardOf(image) {
   const card = byId("card").content.firstElementChild.cloneNode(true);
   const part = (selector) => card.querySelector(selector);
-  const { names, folder, pictures, title, method } = image.set;
-  part("a").href = `${folder}/${image.id}.png`;
+  const { names, pictures, title, method } = image.set;
+  part("a").href = image.file;
   part("img").src = pictures[image.at] ?? part("a").href;
   part("img").alt = `${image.id}.png: keep this page beside the folder images/ to see it`;
   part(".label").textContent = names[image.label];
@@ -118,7 +119,7 @@ function saveVerdicts() {
   const byHash = new Map(images.map((image) => [image.hash, image]));
   const lines = allVerdicts().map(([hash, verdict]) => {
     const image = byHash.get(hash);
-    const about = image ? [image.set.names[image.label], `${image.set.folder}/${image.id}.png`] : ["", ""];
+    const about = image ? [image.set.names[image.label], image.file] : ["", ""];
     return [hash, verdict, ...about.map(cell)].join(",");
   });
   const file = new Blob([["sha256,verdict,label_name,file", ...lines, ""].join("\n")], { type: "text/csv" });
