@@ -1,11 +1,16 @@
 """A person's verdicts on images, as the report saves them or a spreadsheet saves them again."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import pandas as pd
+from pydantic import BaseModel
+
 from riskgen.data.spreadsheet import read_rows
-from riskgen.errors import UserError
+from riskgen.errors import UserError, some
+from riskgen.runtime.files import file_hash, write_text
+from riskgen.study.schema import local
 
 ACCEPT, REJECT = "accept", "reject"
 SPELLINGS = {
@@ -13,19 +18,71 @@ SPELLINGS = {
     **dict.fromkeys([REJECT, "rejected", "no", "n", "false", "0"], REJECT),
 }
 COLUMNS = ("sha256", "verdict")
+TYPED_FILE = "typed-verdicts.csv"
 
 
-def read_verdicts(files: Iterable[Path]) -> dict[str, str]:
+class Shown(BaseModel):
+    """A table as riskgen wrote it, for telling what a person has typed into it since."""
+
+    sha256: str
+    verdicts: dict[str, str]
+
+    @classmethod
+    def record(cls, root: Path, table: Path, draft: Path, verdicts: dict[str, str]) -> None:
+        shown = cls(sha256=file_hash(draft), verdicts=verdicts)
+        write_text(cls._file(root, table), shown.model_dump_json())
+
+    @classmethod
+    def read(cls, root: Path, table: Path) -> "Shown | None":
+        file = cls._file(root, table)
+        return cls.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    @staticmethod
+    def _file(root: Path, table: Path) -> Path:
+        return root / "work" / "shown" / table.relative_to(root).with_suffix(".json")
+
+
+def tables_to_type_in(root: Path) -> list[Path]:
+    return [*root.glob("samples.csv"), *sorted(root.glob("failures/*/metadata.csv"))]
+
+
+def given_files(names: Iterable[str], root: Path) -> list[Path]:
+    """A study's own tables are no inputs: what is typed into them goes to a file of its own."""
+
+    def is_own(file: Path) -> bool:
+        within = file.is_relative_to(root.resolve())
+        return within and (
+            (file.parent == root.resolve() and file.name == "samples.csv")
+            or file.match("failures/*/metadata.csv")
+        )
+
+    return [file for file in map(local, names) if not is_own(file.resolve())]
+
+
+def verdict_files(names: Iterable[str], root: Path) -> list[Path]:
+    return [*given_files(names, root), *root.glob(TYPED_FILE)]
+
+
+def verdicts_in(rows: pd.DataFrame) -> dict[str, str]:
+    return {
+        k: verdict for k, verdict in zip(rows["sha256"], rows["verdict"], strict=True) if verdict
+    }
+
+
+def read_verdicts(files: Sequence[Path]) -> dict[str, str]:
     """By the image's hash, so that a verdict never passes to an image made in its place."""
     verdicts: dict[str, str] = {}
     for file in files:
-        for line, image, verdict in _entries(file):
+        for line, image, verdict in entries_of(file):
             if verdicts.setdefault(image, verdict) != verdict:
-                raise UserError(f"{file}, line {line}: this image is both accepted and rejected.")
+                raise UserError(
+                    f"{file}, line {line}: this image is both accepted and rejected. Look for "
+                    f"{image[:12]} in {some(files)}."
+                )
     return verdicts
 
 
-def _entries(file: Path) -> Iterable[tuple[int, str, str]]:
+def entries_of(file: Path) -> Iterable[tuple[int, str, str]]:
     rows = read_rows(file, lambda cells: any(map(_is_hash, cells)) or _is_header(cells))
     start = next((at for at, (_, cells) in enumerate(rows) if _is_header(cells)), None)
     if start is None:

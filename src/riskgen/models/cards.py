@@ -61,6 +61,8 @@ class ClassifierCard(Card):
     # False for a judge that had no images to be fitted on: it gives no verdicts.
     fitted: bool = True
     has_last_layer: bool
+    # What a `python:` model read while it was built, each with its signature then.
+    watched: dict[Path, str] = {}
     sha256: str
 
     @property

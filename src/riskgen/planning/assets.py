@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 from riskgen.data.layouts import list_dataset
-from riskgen.data.verdicts import read_verdicts
+from riskgen.data.verdicts import read_verdicts, verdict_files
 from riskgen.errors import UserError
 from riskgen.planning import origins
 from riskgen.planning.graph import Graph, slug
@@ -198,7 +198,7 @@ class Assets:
 
     @cached_property
     def verdicts(self) -> list[Path]:
-        files = [origins.local(file) for file in self.study.verdicts]
+        files = verdict_files(self.study.verdicts, self.graph.root)
         read_verdicts(files)  # so that a mistake stops the run before any job
         return files
 

@@ -74,6 +74,7 @@ class Graph:
     problems: dict[Path, str] = field(default_factory=dict)
     # The files behind an outside input, where they are not simply those below it.
     watched: dict[Path, list[Path]] = field(default_factory=dict)
+    _stamps: dict[tuple[Path, ...], str] = field(default_factory=dict)
 
     def pattern(self, rule: str) -> str:
         return f"{self.downloads if rule == 'download' else self.root}/{OUTPUTS[rule]}"
@@ -98,11 +99,13 @@ class Graph:
 
     def stamp(self, output: Path) -> str:
         """Changes with the user's own files. A folder's date misses changes deep inside it."""
-        watched = (
-            each for path in self.outside_inputs(output) for each in self.watched.get(path, [path])
-        )
+        if (paths := tuple(self.outside_inputs(output))) not in self._stamps:
+            self._stamps[paths] = self._stamp_of(paths)
+        return self._stamps[paths]
+
+    def _stamp_of(self, paths: Iterable[Path]) -> str:
         digest = hashlib.sha256()
-        for path in watched:
+        for path in (each for given in paths for each in self.watched.get(given, [given])):
             # As text: a Path for each of a million files would take longer than the disk does.
             for file in names_below(path) if path.is_dir() else [str(path)]:
                 if not file.lower().endswith(("/thumbs.db", "/desktop.ini")):

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from riskgen.errors import UserError, suggest
+from riskgen.runtime.files import WEIGHT_SUFFIXES
 from riskgen.study.backbones import part_config
 from riskgen.study.config import OPEN_CLIP_FILE, ClassifierSpec, DiffusionSpec, TextTower
 from riskgen.study.jobs import INCEPTION_FILE, Download
@@ -30,7 +31,6 @@ TEXT_TOWERS = {
     1024: TextTower(model="ViT-H-14", path="laion/CLIP-ViT-H-14-laion2B-s32B-b79K"),
     768: TextTower(model="ViT-L-14-quickgelu", path="timm/vit_large_patch14_clip_224.openai"),
 }
-WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".th", ".tar", ".pkl")
 
 
 def _is_url(path: str) -> bool:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from riskgen.runtime.seeds import fingerprint
 
+WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".th", ".tar", ".pkl")
+
 
 @contextmanager
 def atomic(destination: Path, sole_writer: bool = False) -> Iterator[Path]:
@@ -53,3 +55,12 @@ def content_hash(path: Path) -> str:
     names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
     visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     return fingerprint([(name.as_posix(), file_hash(path / name)) for name in visible])
+
+
+def signature(path: Path) -> str:
+    """Changes when a file does, or when a folder gains or loses a checkpoint."""
+    if path.is_dir():
+        return " ".join(
+            sorted(each.name for each in path.iterdir() if each.suffix in WEIGHT_SUFFIXES)
+        )
+    return f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""

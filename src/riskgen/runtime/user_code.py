@@ -3,8 +3,11 @@
 import importlib.util
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from riskgen.errors import UserError, suggest
 
@@ -31,3 +34,36 @@ def place_in_user_code(error: Exception) -> str:
         if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
     ]
     return places[-1] if places else ""
+
+
+@contextmanager
+def files_read() -> Iterator[set[Path]]:
+    """Collects the files that users' code opens and the folders that it lists, libraries' aside."""
+    import safetensors.torch
+
+    seen: set[Path] = set()
+    listening, opener = True, safetensors.safe_open
+    libraries = (sys.prefix, sys.base_prefix, "/proc", "/sys", "/dev", "/etc", "/usr")
+
+    def note(name: object) -> None:
+        if isinstance(name, str | Path) and not str(name).startswith(libraries):
+            seen.add(Path(name))
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        heard = listening and event in ("open", "os.listdir", "os.scandir")
+        if heard and "importlib" not in sys._getframe(1).f_code.co_filename:
+            note(arguments[0])
+
+    def safe_open(filename: Any, *arguments: Any, **options: Any) -> Any:
+        note(filename)  # it opens files in Rust, which Python's audit does not hear
+        return opener(filename, *arguments, **options)
+
+    sys.addaudithook(hear)
+    try:
+        with (
+            patch("safetensors.safe_open", safe_open),
+            patch("safetensors.torch.safe_open", safe_open),
+        ):
+            yield seen
+    finally:
+        listening = False

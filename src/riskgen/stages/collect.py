@@ -10,6 +10,7 @@ import pandas as pd
 
 from riskgen.data.dataset import Dataset
 from riskgen.data.spreadsheet import without_formulas
+from riskgen.data.verdicts import Shown, verdicts_in
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.reporting.records import retraining_records, sample_records
 from riskgen.reporting.summary import summary_of
@@ -34,6 +35,7 @@ SAMPLE_COLUMNS = [
 
 def collect_samples(job: jobs.CollectSamples, context: Context) -> None:
     root = f"{context.output.parent}/"
+    shown: dict[str, str] = {}
     with context.draft.open("w", encoding="utf-8", newline="") as stream:
         pd.DataFrame(columns=SAMPLE_COLUMNS).to_csv(stream, index=False)
         for result in job.results:
@@ -41,6 +43,8 @@ def collect_samples(job: jobs.CollectSamples, context: Context) -> None:
             for column in ("file", "source_file"):
                 rows[column] = rows[column].str.removeprefix(root)
             without_formulas(rows).to_csv(stream, index=False, header=False)
+            shown |= verdicts_in(rows)
+    Shown.record(context.output.parent, context.output, context.draft, shown)
 
 
 def collect_retraining(job: jobs.CollectRetraining, context: Context) -> None:
@@ -76,7 +80,13 @@ def provenance(job: jobs.Provenance, context: Context) -> None:
 def _classifier(folder: Path) -> dict[str, object]:
     card = ClassifierCard.read(folder)
     weights = card.network.weights or card.network.origin
-    left_out: dict[str, Any] = {"name": True, "class_names": True, "conventions": {"columns"}}
+    left_out: dict[str, Any] = {
+        "name": True,
+        "watched": True,
+        "naming": {"others", "labels"},
+        "class_names": True,
+        "conventions": {"columns"},
+    }
     described = card.model_dump(mode="json", exclude=left_out)
     return (
         described

@@ -7,6 +7,7 @@ import pandas as pd
 
 from riskgen.data.dataset import Dataset
 from riskgen.data.spreadsheet import without_formulas
+from riskgen.data.verdicts import Shown, verdicts_in
 from riskgen.reporting.records import target_records
 from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.context import Context
@@ -34,7 +35,8 @@ def export_failures(job: jobs.Export, context: Context) -> None:
     for file, name in zip(rows["file"], rows["file_name"], strict=True):
         (context.draft / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(file, context.draft / name)
-    without_formulas(rows[COLUMNS]).to_csv(context.draft / "metadata.csv", index=False)
+    without_formulas(rows[COLUMNS]).to_csv(table := context.draft / "metadata.csv", index=False)
+    Shown.record(context.output.parents[1], context.output / table.name, table, verdicts_in(rows))
 
 
 def folder_names(keys: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """From a study's entry for a classifier to a network whose conventions are all settled."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -20,9 +21,10 @@ from riskgen.models.networks import (
     head_name,
     resize_head,
 )
-from riskgen.runtime.files import content_hash
+from riskgen.runtime.files import content_hash, signature
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.tensors import to_tensor
+from riskgen.runtime.user_code import files_read
 from riskgen.stages.context import Context
 from riskgen.stages.download import TORCHVISION_FILE
 from riskgen.study import jobs
@@ -46,7 +48,11 @@ def open_classifier(
         channels=len(spec.mean or "RGB"),
     )
     torch.manual_seed(seed)
-    module, declared = build(network)
+    read: set[Path] = set()
+    with ExitStack() as watching:
+        if spec.form == "python":
+            read = watching.enter_context(files_read())
+        module, declared = build(network)
     if spec.form == "hf" and not (spec.mean or declared.mean):
         raise UserError(f"{spec.model} has no image processor. Give its `size`, `mean` and `std`.")
     conventions = Conventions(
@@ -72,6 +78,7 @@ def open_classifier(
         conventions=conventions,
         class_names=names,
         trained_here=False,
+        watched={path: signature(path) for path in sorted(read) if path.exists()},
         has_last_layer=head_name(module) is not None,
         sha256=fingerprint(
             spec.form,

@@ -15,6 +15,7 @@ from riskgen.planning.plan import Plan
 from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.seeds import fingerprint
 from riskgen.study import jobs
+from riskgen.workflow.outdated import set_aside_outdated
 from riskgen.workflow.planned import SNAPSHOT, stop
 from riskgen.workflow.status import Agenda, Folder, PlannedShard, progress_line
 
@@ -35,8 +36,9 @@ def start_run(workflow: Any, plan: Plan, config: dict[str, Any]) -> None:
     snapshot = folder.root / "work" / "studies" / f"{fingerprint(config)[:16]}.json"
     write_text(snapshot, json.dumps(config, default=str))
     os.environ[SNAPSHOT] = str(snapshot)
-    pending = (Path(job.output[0]) for job in workflow.dag.needrun_jobs() if job.output)
-    write_text(folder.agenda, _agenda(plan, pending).model_dump_json())
+    pending = {Path(job.output[0]) for job in workflow.dag.needrun_jobs() if job.output}
+    set_aside_outdated(plan.graph, pending)
+    write_text(folder.agenda, _agenda(plan, pending, snapshot).model_dump_json())
     if not workflow.output_settings.quiet or "all" not in map(str, workflow.output_settings.quiet):
         threading.Thread(target=_narrate, args=[folder], daemon=True).start()
 
@@ -57,13 +59,13 @@ def _say_last(messages: Iterable[str]) -> None:
     atexit.register(print, text, end="", file=sys.stderr)
 
 
-def _agenda(plan: Plan, pending: Iterable[Path]) -> Agenda:
+def _agenda(plan: Plan, pending: set[Path], snapshot: Path) -> Agenda:
     shards = [
         PlannedShard(output=output, images=node.job.planned, of=Path(node.job.store).name)
         for output, node in plan.graph.nodes.items()
         if isinstance(node.job, jobs.Shard)
     ]
-    return Agenda(started=time.time(), shards=shards, pending=set(pending))
+    return Agenda(started=time.time(), study=snapshot, shards=shards, pending=pending)
 
 
 def _narrate(folder: Folder) -> None:

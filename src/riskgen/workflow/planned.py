@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,7 +13,8 @@ from riskgen.planning.plan import Plan, make_plan
 from riskgen.planning.resources import Requests, local_limits
 from riskgen.planning.targets import asked_for
 from riskgen.study.load import load_study, read_study_file
-from riskgen.workflow.damage import outdate_damaged
+from riskgen.workflow.staleness import is_stale, order_of
+from riskgen.workflow.typed_verdicts import keep_typed_verdicts
 
 # Names the study as it was when the run began, for the jobs that read the Snakefile again.
 SNAPSHOT = "RISKGEN_STUDY_SNAPSHOT"
@@ -34,10 +35,12 @@ def plan_or_exit(workflow: Any, config: dict[str, Any]) -> Plan:
                 config.update(json.loads(Path(snapshot).read_bytes()))
             return make_plan(load_study(config))
         _read_as_written(workflow, config)
-        plan = make_plan(load_study(config))
+        keep_typed_verdicts(study := load_study(config))
+        plan = make_plan(study)
         # Snakemake has not read its targets yet. One table may need only some of the data.
-        plan.graph.check(asked_for(plan.graph, sys.argv[1:]) or plan.targets)
-        outdate_damaged(plan.graph)
+        plan.graph.check(targets := asked_for(plan.graph, sys.argv[1:]) or plan.targets)
+        for output in plan.graph.needed(targets):
+            plan.graph.stamp(output)  # so that an unreadable folder is named here
         return plan
     except (UserError, OSError) as error:
         stop(error)
@@ -80,7 +83,7 @@ class Directives:
         from snakemake.io import directory
 
         self._graph, self._requests, self._rule = requests.plan.graph, requests, rule
-        self._stamp = cache(self._graph.stamp)
+        self._is_stale = cache(partial(is_stale, self._graph))
         pattern = self._graph.pattern(rule)
         self.output = directory(pattern[:-1]) if pattern.endswith("/") else pattern
         name = "{name}" if "{name}" in pattern else rule
@@ -99,12 +102,14 @@ class Directives:
                 self.resources[theirs] = self._if_gpu(ours, theirs)
 
     def input(self, wildcards: Any) -> list[str]:
-        return [str(path) for path in self._graph.inputs(self._of(wildcards))]
+        output = self._of(wildcards)
+        if self._workflow.is_main_process and self._is_stale(output):
+            # As --forcerun does, but without making it a target.
+            self._workflow.dag.forcefiles.add(str(output))
+        return [str(path) for path in self._graph.inputs(output)]
 
     def job(self, wildcards: Any) -> str:
-        """All that changes the result, and nothing else: Snakemake reruns a job when this does."""
-        job = self._graph.nodes[output := self._of(wildcards)].job
-        return f"{type(job).__name__} {job.version} {self._stamp(output)} {job.model_dump_json()}"
+        return order_of(self._graph, self._of(wildcards))
 
     def threads(self, wildcards: Any) -> int:
         return self._requests.threads(self._of(wildcards))

@@ -12,6 +12,7 @@ from typing import Any
 from riskgen.errors import UserError
 from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.gpus import one_gpu
+from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.user_code import place_in_user_code
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
@@ -22,7 +23,9 @@ from riskgen.workflow.status import IF_KILLED, Folder
 def run_rule(snakemake: Any) -> None:
     kind, _, _, content = snakemake.params.job.split(" ", 3)
     job, log_file = getattr(jobs, kind).model_validate_json(content), Path(snakemake.log[0])
-    failure = Folder(log_file.parents[2]).failures / f"{snakemake.rule}-{log_file.stem}.txt"
+    folder = Folder(log_file.parents[2])
+    receipt = folder.receipt(log_file.parent.name, log_file.stem)
+    failure = folder.failures / f"{snakemake.rule}-{log_file.stem}.txt"
     if_killed, terminal = failure.with_suffix(IF_KILLED), os.dup(sys.stderr.fileno())
     if not isinstance(job, jobs.Download):
         os.environ["HF_HUB_OFFLINE"] = "1"
@@ -30,11 +33,13 @@ def run_rule(snakemake: Any) -> None:
     gc.set_threshold(200_000, 50, 100)
     try:
         remove(failure)
+        remove(receipt)
         killed = f"{snakemake.rule} was killed: cancelled, or out of memory or time. See {log_file}"
         write_text(if_killed, killed)
         _log_to(log_file)
         with one_gpu() if snakemake.resources.gpu else nullcontext():
             run_job(job, Path(snakemake.output[0]), _compute(snakemake))
+        write_text(receipt, fingerprint(snakemake.params.job))
     except Exception as error:
         reason = f"{type(error).__name__}: {error}".partition("\n")[0]
         unforeseen = f"{snakemake.rule} failed{place_in_user_code(error)}: {reason}\nSee {log_file}"

@@ -25,6 +25,7 @@ class PlannedShard(BaseModel):
 
 class Agenda(BaseModel):
     started: float
+    study: Path | None = None  # its snapshot
     shards: list[PlannedShard]
     pending: set[Path]  # the outputs of the jobs that the run set out to do
 
@@ -42,6 +43,10 @@ class Folder:
     @property
     def failures(self) -> Path:
         return self.root / "logs" / "failures"
+
+    def receipt(self, rule: str, name: str) -> Path:
+        """Where a finished job leaves a hash of what it was told."""
+        return self.root / "work" / "receipts" / rule / name
 
     def lock(self) -> IO[str]:
         """Held until the file is closed or its process ends. If it is taken: BlockingIOError."""

@@ -1,0 +1,68 @@
+"""Whether an output is still what its job would make, judged from the results folder alone.
+
+Snakemake keeps its own record in .snakemake/, which does not travel with results.
+"""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from riskgen.models.cards import ClassifierCard
+from riskgen.planning.graph import Graph
+from riskgen.runtime.files import file_hash, signature
+from riskgen.runtime.seeds import fingerprint
+from riskgen.study import jobs
+from riskgen.workflow.status import Folder
+
+
+def order_of(graph: Graph, output: Path) -> str:
+    """All that changes a job's result, and nothing else."""
+    job = graph.nodes[output].job
+    return f"{type(job).__name__} {job.version} {graph.stamp(output)} {job.model_dump_json()}"
+
+
+def is_stale(graph: Graph, output: Path) -> bool:
+    """Whether it exists, but was made to another order or has been damaged since."""
+    rule, name, job = graph.nodes[output]
+    if job.shared or not output.exists():
+        return False
+    receipt = Folder(graph.root).receipt(rule, name or rule)
+    if output in graph.problems or not receipt.exists():
+        return True
+    if receipt.read_text("utf-8") != fingerprint(order_of(graph, output)):
+        return True
+    if isinstance(job, jobs.Prepare):
+        return any(signature(k) != then for k, then in ClassifierCard.read(output).watched.items())
+    if isinstance(job, jobs.Screen):
+        origins = pq.read_table(output / "starts.parquet", columns=["source_file", "input"])
+        files = {
+            row["source_file"]: row["input"] for row in origins.to_pylist() if row["source_file"]
+        }
+        return not all(Path(k).exists() and file_hash(Path(k)) == then for k, then in files.items())
+    return isinstance(job, jobs.Shard | jobs.PickSources) and not _is_true(output)
+
+
+def out_of_date(graph: Graph, pending: set[Path]) -> set[Path]:
+    """The outputs that are stale or about to be made again, and all that follow from those."""
+    found = set(pending)
+    for output in graph.needed(graph.nodes):
+        if output not in found and (
+            found.intersection(graph.inputs(output)) or is_stale(graph, output)
+        ):
+            found.add(output)
+    return found
+
+
+def _is_true(manifest: Path) -> bool:
+    """Snakemake does not track the images themselves."""
+    try:
+        written = manifest.stat().st_mtime_ns
+        rows = pq.ParquetFile(manifest).read(["file", "bytes", "sha256"]).to_pylist()
+        for row in rows:
+            facts = (file := Path(row["file"])).stat()
+            untouched = facts.st_size == row["bytes"] and facts.st_mtime_ns <= written
+            if not untouched and file_hash(file) != row["sha256"]:
+                return False
+    except (FileNotFoundError, ValueError):
+        return False
+    return True
