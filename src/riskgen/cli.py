@@ -43,6 +43,9 @@ def main() -> None:
     check.add_argument("files", nargs="*", help="check only what these tables or figures need")
     status = commands.add_parser("status", help="show the images done, the rate and the time left")
     status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
+    clean = commands.add_parser("clean", help="show, then remove, what no current result uses")
+    clean.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
+    clean.add_argument("-y", "--yes", action="store_true", help="do not ask")
     commands.add_parser("schema", help="print the JSON schema of study files, for your editor")
     profile = commands.add_parser("profile", help="copy a Snakemake profile to profiles/, to edit")
     profile.add_argument("name", choices=["local", "slurm"])
@@ -62,6 +65,11 @@ def main() -> None:
             write_study(arguments.data, classifier, arguments.output)
         elif arguments.command == "status":
             print("\n\n".join(status_of(Folder(each)) for each in _results(arguments.study)))
+        elif arguments.command == "clean":
+            from riskgen.workflow import cleaning
+
+            for each in _results(arguments.study):
+                cleaning.clean(Folder(each), arguments.yes)
         elif arguments.command == "schema":
             print(json.dumps(study_schema(), indent=1))
         elif arguments.command == "profile":

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from riskgen.runtime.files import atomic, remove
+from riskgen.runtime.files import atomic, remove, write_text
 from riskgen.runtime.seeds import fingerprint
 from riskgen.study.config import Compute
 from riskgen.study.jobs import Job
 
 if TYPE_CHECKING:
     from riskgen.runtime.devices import Hardware
+
+TRAINED = ".trained"
 
 
 @dataclass
@@ -41,7 +43,13 @@ class Context:
         Training on a GPU does not repeat to the bit. Were it redone for an unrelated edit to the
         study, the new weights would make every image stale.
         """
-        return self.output.with_name(".trained") / key
+        write_text(use_of_trained(self.output), key)
+        return self.output.with_name(TRAINED) / key
+
+
+def use_of_trained(output: Path) -> Path:
+    """The file that names the kept weights behind an output."""
+    return output.with_name(TRAINED) / ".used" / output.name
 
 
 def _scratch_root(output: Path) -> Path:
