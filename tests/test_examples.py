@@ -43,8 +43,9 @@ def test_clean_predictions_are_each_librarys_own(example):
     assert ours["vit"]["prediction"].tolist() == vit(**inputs).logits.argmax(1).tolist()
 
     rows = samples(root)
-    assert rows["judge"].isna().all() and (rows["prediction"] != rows["label"]).all()
-    assert "not measured" in (root / "tables/attack-results.csv").read_text("utf-8")
+    assert (rows["prediction"] != rows["label"]).all()
+    judged = pd.read_parquet(next(root.glob("work/predictions/judge*")))
+    assert (judged["prediction"] == judged["label"]).mean() > 0.65, "by name, with no fitting"
 
 
 def test_taigen_on_cifar10_with_the_pretrained_ddpm(example):

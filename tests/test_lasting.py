@@ -80,7 +80,9 @@ def test_each_step_of_a_failure_has_to_be_earned():
     }
     columns = ["prediction", "source_prediction", "stays_wrong", "judge", "other"]
     own = pd.DataFrame(cases.values(), columns=columns).convert_dtypes()
-    own = own.assign(sample_id=list(cases), sha256=list(cases), label=0, classifier="t")
+    own = own.assign(
+        sample_id=list(cases), sha256=list(cases), label=0, classifier="t", weighed=True
+    )
     others = [
         own.assign(classifier="unseen", prediction=own["other"]),
         own.assign(classifier="seen"),

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from riskgen.data.images import decode
 from riskgen.errors import UserError
 
+OUTSIDE_FOLDER = "outside"
 CACHE_BYTES = 256 * 2**20
 # Below this many pixels, handing an image to a thread costs more than decoding it.
 THREADED_PIXELS = 96 * 96

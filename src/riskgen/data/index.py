@@ -6,17 +6,20 @@ import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import pandas as pd
+from PIL import Image
 
 from riskgen.data import thumbnails
-from riskgen.data.dataset import Category, DatasetCard, read_bytes
-from riskgen.data.images import decode
+from riskgen.data.dataset import OUTSIDE_FOLDER, Category, DatasetCard, read_bytes
+from riskgen.data.images import decode, save_png
 from riskgen.data.layouts import list_dataset
-from riskgen.data.listing import Entry
+from riskgen.data.listing import Entry, Listing
 from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE, divide
 from riskgen.data.spreadsheet import without_formulas
 from riskgen.errors import UserError, some
@@ -26,6 +29,7 @@ from riskgen.study.jobs import Index
 MAX_IMAGES = 20_000_000
 TWINS_FILE = "twins.csv"
 LEAST_SIDE = 6  # SSIM's window needs this many
+OUTSIDE_IMAGES, OUTSIDE_SIDE = 250, 448
 CHUNK = 256
 COLUMNS = [
     *("id", "label", "split", "domain", "digest", "height", "width"),
@@ -56,6 +60,8 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
         raise UserError(
             f"{path}: most images have a side of {side:.0f} px. The least is {LEAST_SIDE}."
         )
+    if spec.categories and not job.sample:
+        _save_outsiders(listing, set(label_of), folder / OUTSIDE_FOLDER)
     notes: list[str] = []
     seed, small_copies = (
         None if listing.fixed_splits else job.seed,
@@ -82,6 +88,24 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
     )
     table.to_parquet(folder / "index.parquet")
     (folder / "card.json").write_text(card.model_dump_json(indent=1), encoding="utf-8")
+
+
+def _save_outsiders(listing: Listing, chosen: set[str], folder: Path) -> None:
+    """A few images of the classes that the study leaves out, to measure its judge on."""
+    outside = len(listing.present or listing.keys) - len(chosen)
+    counts: Counter[str] = Counter()
+    for entry in listing.entries() if outside else ():
+        if counts.total() == OUTSIDE_IMAGES:
+            break
+        if (
+            entry.key not in chosen
+            and entry.split != "train"
+            and counts[entry.key] * outside < OUTSIDE_IMAGES
+        ):
+            with suppress(UserError):  # the study does not depend on these files
+                (image := _decoded(entry)).thumbnail((OUTSIDE_SIDE, OUTSIDE_SIDE))
+                save_png(np.asarray(image), folder / f"{counts.total()}.png")
+                counts[entry.key] += 1
 
 
 def _about_repeats(repeats: pd.DataFrame, name: str) -> str:
@@ -139,12 +163,15 @@ def _inspected(
             yield pd.DataFrame(rows, columns=COLUMNS).astype({"file": "str"})
 
 
+def _decoded(entry: Entry) -> Image.Image:
+    if isinstance(entry.content, Path):
+        return decode(read_bytes(str(entry.content)), str(entry.content))
+    return decode(entry.content, entry.id)
+
+
 def _inspect(entry: Entry) -> tuple[str, int, int, bytes]:
     try:
-        if isinstance(entry.content, Path):
-            image = decode(read_bytes(str(entry.content)), str(entry.content))
-        else:
-            image = decode(entry.content, entry.id)
+        image = _decoded(entry)
     except UserError as error:
         raise UserError(f"{error} Replace it, or list '{entry.id}' under `exclude`.") from None
     digest = hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()

@@ -16,7 +16,10 @@ def with_failures(
     `failure` is what the report looks into: new errors whose label nobody has rejected.
     """
     verdict = records["sha256"].map(lambda image: verdicts.get(image, ""))
-    kept = (records["judge"] == records["label"]).mask(verdict != "", verdict == ACCEPT)
+    judged = records["judge"] == records["label"]
+    # A judge that cannot give the classifier's answer keeps the label for want of a choice.
+    judged = judged.mask(judged.fillna(False) & ~records["weighed"])
+    kept = judged.mask(verdict != "", verdict == ACCEPT)
     wrong = records["prediction"] != records["label"]
     newly_wrong = wrong & (records["source_prediction"] == records["label"]).fillna(True)
     verified = (newly_wrong & kept).mask(kept.isna())

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from riskgen.data.images import View
+from riskgen.data.listing import folded
 from riskgen.runtime.files import write_text
 from riskgen.study.backbones import BACKBONES, Ability
 
@@ -52,6 +53,16 @@ class Network(BaseModel):
     size: tuple[int, int] | None = None  # for transformers that are built for one size
 
 
+class Naming(BaseModel):
+    """How a judge uses an image-text model."""
+
+    origin: Path
+    texts: Path  # an embedding for each of the dataset's classes, then for each of `others`
+    others: list[str]
+    labels: list[int]  # those of the study
+    weight: float  # of the names, beside the fitted layer, among the study's classes
+
+
 class ClassifierCard(Card):
     name: str
     network: Network
@@ -60,10 +71,23 @@ class ClassifierCard(Card):
     trained_here: bool
     # False for a judge that had no images to be fitted on: it gives no verdicts.
     fitted: bool = True
+    naming: Naming | None = None
     has_last_layer: bool
     # What a `python:` model read while it was built, each with its signature then.
     watched: dict[Path, str] = {}
     sha256: str
+
+    def can_weigh(self, other: "ClassifierCard", classes: int) -> list[bool]:
+        """For each answer of another classifier, whether this one could give it too.
+
+        The first `classes` answers of both are the dataset's.
+        """
+        own = self.conventions.columns or range(classes)
+        names = {
+            *map(folded, self.class_names[classes:] + (self.naming.others if self.naming else []))
+        }
+        shared = [bool(self.naming) or own[label] >= 0 for label in range(classes)]
+        return shared + [folded(name) in names for name in other.class_names[classes:]]
 
     @property
     def has_features(self) -> bool:

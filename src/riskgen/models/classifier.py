@@ -51,7 +51,12 @@ class Classifier(nn.Module):
     @classmethod
     def load(cls, folder: Path, hardware: Hardware) -> "Classifier":
         card = ClassifierCard.read(folder)
-        return cls(build(card.network)[0], card.conventions).on(hardware).requires_grad_(False)
+        network = build(card.network)[0].requires_grad_(False)
+        if card.naming:
+            from riskgen.models.naming import NamingJudge
+
+            return NamingJudge(network, card.conventions, card.naming, hardware).on(hardware)
+        return cls(network, card.conventions).on(hardware)
 
     def on(self, hardware: Hardware) -> "Classifier":
         if isinstance(self.network, Probe):

@@ -23,7 +23,7 @@ from riskgen.study.config import (
 from riskgen.study.load import validated
 from riskgen.study.training import Training
 
-DEFAULT_JUDGE = "probe:facebook/dinov2-base"
+DEFAULT_JUDGE, DEFAULT_NAMER = "probe:facebook/dinov2-base", "google/siglip-base-patch16-224"
 SMALL_JUDGE = "builtin:judge-cnn"
 # Where a study already uses the first for something else, the holder is the second.
 DEFAULT_HOLDERS = ("probe:facebook/dinov2-small", "probe:facebook/dinov2-base")
@@ -137,6 +137,8 @@ class Assets:
         if given in self.study.classifiers:
             return given, self.study.classifiers[given]
         entry = {"model": default if given == "auto" else given, "dataset": dataset}
+        if (role, given, default) == ("judge", "auto", DEFAULT_JUDGE):
+            entry["namer"] = DEFAULT_NAMER
         return f"{role} of {dataset}", validated(
             ClassifierSpec, entry, f"datasets.{dataset}.{role}"
         )
@@ -218,6 +220,13 @@ class Assets:
 
     def preparation(self, name: str, spec: ClassifierSpec) -> jobs.Prepare:
         origin = origins.model_origin(spec)
+        if spec.namer and (name in self.study.classifiers or not spec.may_train):
+            raise UserError(f"'{name}': only a judge that riskgen fits takes a `namer`.")
+        rivals = [
+            self.classifier(other)
+            for other, theirs in self.study.classifiers.items()
+            if spec.namer and theirs.dataset == spec.dataset and theirs.may_have_other_classes
+        ]
         own_file = spec.weights and not spec.named_weights
         return jobs.Prepare(
             name=name,
@@ -228,6 +237,8 @@ class Assets:
             class_list=origins.local(spec.classes) if isinstance(spec.classes, str) else None,
             companions=origins.companions(origin) if spec.form == "python" else [],
             seed=derive_seed(self.study.seed, name),
+            namer=fetched(self.graph, origins.namer_origin(spec.namer)) if spec.namer else None,
+            rivals=rivals,
             usual_recipe=Training(recipe=spec.default_recipe),
             any_crop=spec.min_accuracy is not None,
             role="classifier" if name in self.study.classifiers else name.partition(" ")[0],

@@ -218,6 +218,7 @@ class Experiments:
         for name in scorers:
             assets.predictions(name)
         scoring = jobs.Score(
+            data=assets.dataset(wanted.dataset),
             manifests=self.shards[wanted.image_set],
             count=wanted.count,
             sources=self._sources(wanted.target) if experiment.images else None,

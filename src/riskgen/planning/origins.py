@@ -76,6 +76,10 @@ def model_origin(spec: ClassifierSpec) -> Origin | None:
     return None
 
 
+def namer_origin(name: str) -> Origin:
+    return _hub_or_local(name, None)
+
+
 def companions(source: Origin | None) -> list[Path]:
     """The checkpoints that a model's file names and the local modules that it imports, in depth."""
     if not isinstance(source, Path) or not source.is_file():

@@ -111,7 +111,12 @@ class Finding:
             cautions.append("The scale was chosen before there was a judge.")
         if reviewed := int((rows["verdict"] != "").sum()):
             cautions.append(f"Your verdicts decide {reviewed} of {total} labels.")
-        if reviewed and (unchecked := int(rows["kept"].isna().sum())):
+        if unverifiable := int((rows["kept"].isna() & rows["judge"].notna()).sum()):
+            cautions.append(
+                f"{unverifiable} of {total} are unverifiable: the judge does not know the class "
+                "that the classifier saw in them."
+            )
+        elif reviewed and (unchecked := int(rows["kept"].isna().sum())):
             cautions.append(f"Nothing checked the other {unchecked}; they count as not verified.")
         return cautions
 

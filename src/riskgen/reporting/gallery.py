@@ -22,6 +22,7 @@ def gallery_of(findings: list[Finding], verdicts: dict[str, str], root: Path) ->
         rows = rows[: max(1, len(rows) * MOST_LISTED // total)]
         no_class = len(finding.load_dataset(finding.result.data).card.classes)
         folder = Path(rows["file"].iloc[0]).parent
+        unweighed = (rows["judge"] == rows["label"]).fillna(False) & ~rows["weighed"]
         used = sorted({*rows["label"], *rows["prediction"], *rows["judge"].dropna()})
         sets.append(
             {
@@ -32,7 +33,7 @@ def gallery_of(findings: list[Finding], verdicts: dict[str, str], root: Path) ->
                 "folder": folder.relative_to(root).as_posix(),
                 "file": [os.path.relpath(file, folder) for file in rows["file"]],
                 "pictures": [embedded_file(file) for file in rows["file"][:embedded]],
-                "judge": [_answer(each, no_class) for each in rows["judge"]],
+                "judge": [_answer(each, no_class) for each in rows["judge"].mask(unweighed)],
                 "already_wrong": (rows["source_prediction"] != rows["label"])
                 .fillna(False)
                 .tolist(),

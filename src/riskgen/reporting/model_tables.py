@@ -16,6 +16,8 @@ CHECKS = {
     "attacked": ("Keeps it after MI-FGSM at 8/255 against {}", "high"),
     "wrong_label": ("Accepts a wrong label drawn at random", "low"),
     "mistaken_label": ("Accepts the wrong label that {} gives a real image", "low"),
+    "outside": ("Takes a real image of a class outside the study for one inside", "low"),
+    "unverifiable": ("Does not know the class that {} wrongly gives a real image", "low"),
     "phase_scrambled": ("Keeps the label of a destroyed image: phases scrambled", "low"),
     "tiles_shuffled": ("Keeps the label of a destroyed image: tiles shuffled", "low"),
 }

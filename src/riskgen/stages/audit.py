@@ -7,13 +7,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import OUTSIDE_FOLDER, Dataset, Images
 from riskgen.errors import UserError
 from riskgen.evaluation.destroyed import phase_scrambled, tiles_shuffled
 from riskgen.evaluation.measures import Figure, rate
 from riskgen.methods.gradient_attacks import mifgsm
 from riskgen.methods.interface import Batch, Models
-from riskgen.models.classifier import Classifier, predicted
+from riskgen.models.cards import ClassifierCard
+from riskgen.models.classifier import Classifier, over_images, predicted
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.secrets import without_secrets
@@ -54,6 +55,10 @@ def _figures(job: jobs.AuditJudge, answers: pd.DataFrame, hardware: Hardware) ->
         shift = np.random.default_rng(0).integers(1, len(labels), len(answers))
         other = labels[(labels.searchsorted(answers["label"]) + shift) % len(labels)]
         yield rate("", "wrong_label", answers["prediction"] == other)
+    if files := sorted(map(str, (job.data / OUTSIDE_FOLDER).glob("*.png"))):
+        outsiders = Images(pd.DataFrame({"file": files}), judge.view)
+        given = over_images(lambda x: predicted(judge(x)), outsiders, judge.working_size, hardware)
+        yield rate("", "outside", pd.Series(given).isin(labels))
     for destroy in (phase_scrambled, tiles_shuffled):
         kept = keeps(judge, lambda batch, way=destroy: way(batch.inputs, batch.noise), count // 2)  # type: ignore[misc]
         yield rate("", destroy.__name__, kept)
@@ -65,6 +70,11 @@ def _figures(job: jobs.AuditJudge, answers: pd.DataFrame, hardware: Hardware) ->
         # Beyond the dataset's classes, two models' outputs have nothing in common.
         agrees = (answers["prediction"] == theirs) & (theirs < len(data.card.classes))
         yield rate(name, "mistaken_label", agrees[wrong])
+        known = ClassifierCard.read(job.judge).can_weigh(
+            ClassifierCard.read(folder), len(data.card.classes)
+        )
+        if not all(known):
+            yield rate(name, "unverifiable", ~pd.Series(known)[theirs[wrong]])
         yield _attacked(name, Classifier.load(folder, hardware), keeps, count)
 
 

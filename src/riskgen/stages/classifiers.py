@@ -1,15 +1,17 @@
 """Loading and training classifiers and judges."""
 
 import logging
+from typing import Any
 
 import pandas as pd
+import torch
 
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
 from riskgen.models.cards import Network
 from riskgen.models.checkpoints import read_weights, save_weights
 from riskgen.models.classifier import Classifier
-from riskgen.models.networks import loads_itself, trainable
+from riskgen.models.networks import head_name, loads_itself, trainable
 from riskgen.models.saving import WEIGHTS_FILE
 from riskgen.runtime.files import atomic, content_hash
 from riskgen.runtime.seeds import fingerprint
@@ -48,13 +50,29 @@ def prepare(job: jobs.Prepare, context: Context) -> None:
                 no_class=no_class,
             )
         elif job.is_judge:
-            log.warning("Too few images to fit the %s, so the study goes without.", job.role)
+            log.warning("Too few images to fit the %s.", job.role)
         else:
             raise UserError(f"Classifier '{job.name}' has no images to be trained on.")
+        if job.namer:
+            from riskgen.stages.naming import naming_for
+
+            if rows.empty:
+                _silence(classifier)
+            card.naming = naming_for(job, data, rows, context)
+            card.fitted |= card.naming is not None
         save_weights(trainable(classifier.network), context.draft / WEIGHTS_FILE)
         card.network.weights = context.output / WEIGHTS_FILE
         card.sha256 = fingerprint(card.sha256, content_hash(context.draft / WEIGHTS_FILE))
     card.write(context.draft)
+
+
+@torch.no_grad()
+def _silence(judge: Classifier) -> None:
+    """A last layer that was never fitted must favour no class, and never answer "no class"."""
+    head: Any = judge.network.get_submodule(head_name(judge.network) or "")
+    head.weight.zero_()
+    if head.bias is not None:
+        head.bias.zero_()[-1] = -1
 
 
 def train_or_reuse(

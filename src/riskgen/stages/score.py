@@ -9,10 +9,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import Images
+from riskgen.data.dataset import Dataset, Images
 from riskgen.errors import UserError
 from riskgen.evaluation.quality import distortion
 from riskgen.evaluation.retakes import stays_wrong
+from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, predicted
 from riskgen.models.gradcam import gradcam
 from riskgen.runtime.devices import Hardware, in_batches
@@ -44,13 +45,24 @@ def score(job: jobs.Score, context: Context) -> None:
         first = table[: jobs.GRADCAM_IMAGES]
         _save_gradcam(classifiers[job.attacked], first, hardware, context.draft)
     records = [
-        table.assign(classifier=name, **answers)
+        table.assign(classifier=name, weighed=_weighed(job, name, answers["prediction"]), **answers)
         for name, answers in _classified(job, classifiers, table, hardware).items()
     ]
     absent = dict.fromkeys(NULLABLE.keys() - records[0].columns)
     pd.concat(records).assign(**absent).astype(NULLABLE).to_parquet(
         context.draft / "records.parquet", index=False
     )
+
+
+def _weighed(job: jobs.Score, name: str, answers: np.ndarray) -> np.ndarray:
+    """Whether the judge could have given each answer, and so chose the label over it."""
+    if not job.judge:
+        return np.ones(len(answers), bool)
+    classifier = ClassifierCard.read(
+        job.classifiers[name if name in job.classifiers else name.removesuffix(DEFENDED)]
+    )
+    classes = len(Dataset.read_card(job.data).classes)
+    return np.array(ClassifierCard.read(job.judge).can_weigh(classifier, classes))[answers]
 
 
 def _judged(

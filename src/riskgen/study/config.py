@@ -64,6 +64,8 @@ class ClassifierSpec(Settings):
     std: Channels[Positive] | None = None
     classes: list[str] | str | None = None
     cam_layer: str | None = None
+    # For a judge: a SigLIP model, which knows classes by name and so can say "something else".
+    namer: str | None = None
     train: Training | None = None
     min_accuracy: Share | None = None
 
@@ -138,6 +140,11 @@ class ClassifierSpec(Settings):
         return {"builtin:judge-cnn": "judge"}.get(
             self.model, "probe" if self.form == "probe" else "scratch"
         )
+
+    @property
+    def may_have_other_classes(self) -> bool:
+        """Whether it may give answers that its dataset has no class for."""
+        return bool(self.classes) or not self.may_train or self.form == "python"
 
     @property
     def may_train(self) -> bool:

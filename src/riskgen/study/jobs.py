@@ -78,6 +78,8 @@ class Prepare(Job):
     class_list: Path | None
     companions: list[Path]  # what a `python:` model seems to import or load
     seed: int
+    namer: Path | None = None
+    rivals: list[Path] = []  # the classifiers whose other answers a judge must know by name
     usual_recipe: Training  # for a model that must be trained and has no `train`
     any_crop: bool = False  # `min_accuracy` is set, so an odd `resize` is meant
     role: Literal["classifier", "judge", "holder"]
@@ -218,6 +220,7 @@ class RunPilot(Job):
 class Score(Job):
     stage = "score:score"
     version = 2
+    data: Path
     manifests: list[Path]
     count: int  # per category when generating
     sources: Path | None

@@ -1,0 +1,77 @@
+"""A judge that also knows classes by name, and so can say that an image shows something else."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipModel
+
+from riskgen.data.images import View
+from riskgen.models.cards import Conventions, Naming
+from riskgen.models.classifier import Classifier, framed
+from riskgen.models.pretrained import load_pretrained
+from riskgen.runtime.devices import Hardware
+
+
+class Namer:
+    """SigLIP's two towers. An image's logit for a text is the product of their embeddings."""
+
+    def __init__(self, folder: Path, hardware: Hardware) -> None:
+        self._folder, self._device = folder, hardware.device
+        self._model = hardware.frozen(load_pretrained(SiglipModel, folder))
+        config: SiglipConfig = self._model.config
+        self.view = View(size=(config.vision_config.image_size,) * 2, interpolation="bicubic")
+        self._tokens = config.text_config.max_position_embeddings
+
+    def images(self, images: Tensor) -> Tensor:
+        pixels = 2 * framed(images, self.view).clamp(0, 1) - 1
+        return F.normalize(
+            self._model.vision_model(pixels.to(self._model.dtype)).pooler_output.float()
+        )
+
+    def texts(self, texts: list[str]) -> Tensor:
+        # From tokenizer.json, which needs no SentencePiece. It was trained on padded texts.
+        tokenizer = PreTrainedTokenizerFast.from_pretrained(self._folder)
+        tokens = tokenizer(
+            texts,
+            padding="max_length",
+            max_length=self._tokens,
+            truncation=True,
+            return_tensors="pt",
+        ).input_ids
+        parts = [
+            self._model.text_model(each.to(self._device)).pooler_output for each in tokens.split(64)
+        ]
+        return self._model.logit_scale.float().exp() * F.normalize(torch.cat(parts).float())
+
+
+class NamingJudge(Classifier):
+    """The names decide whether an image is of the study at all, and have a say in which class.
+
+    Its last output, "no class", also stands for every name that is not the dataset's.
+    """
+
+    def __init__(
+        self, network: nn.Module, conventions: Conventions, naming: Naming, hardware: Hardware
+    ) -> None:
+        super().__init__(network, conventions)
+        self._naming, self._namer = naming, Namer(naming.origin, hardware)
+        self._texts = torch.from_numpy(np.load(naming.texts)).to(hardware.device)
+
+    @property
+    def working_size(self) -> tuple[int, int]:
+        return max(super().working_size, self._namer.view.size)
+
+    def forward(self, images: Tensor) -> Tensor:
+        fitted, named = super().forward(images), self._namer.images(images) @ self._texts.T
+        inside, classes = self._naming.labels, fitted.shape[1] - 1
+        best = named[:, inside].amax(1, keepdim=True)
+        both = fitted[:, inside] + self._naming.weight * named[:, inside]
+        destroyed = fitted[:, -1:] - fitted[:, inside].amax(1, keepdim=True) + best
+
+        logits = named[:, :classes].clone()
+        logits[:, inside] = both - both.amax(1, keepdim=True) + best
+        other = torch.cat([destroyed, named[:, classes:]], 1).amax(1, keepdim=True)
+        return torch.cat([logits, other], 1)
