@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from riskgen.study.generators import Sampling, Steps
 from riskgen.study.method_settings import Budget, MethodSettings
-from riskgen.study.schema import Count, NonNegative, Positive, Repeats, Share, written_as
+from riskgen.study.schema import NonNegative, Positive, Repeats, Share, Whole, written_as
 
 
 def _as_window(value: Any) -> Any:
@@ -17,14 +17,14 @@ def _as_window(value: Any) -> Any:
 
 
 Window = Annotated[
-    tuple[Count, Count], BeforeValidator(_as_window), written_as("array", "string", "integer")
+    tuple[Repeats, Repeats], BeforeValidator(_as_window), written_as("array", "string", "integer")
 ]
 
 
 class Taigen(MethodSettings):
     diffusion: str | None = None
     recipe: str = "fast"
-    t: Annotated[Count, Field(le=1000)] = 100
+    t: Annotated[Whole, Field(le=1000)] = 100
     window: Window = (80, 55)
     eps: Budget = 4 / 255
     iterations: Repeats = 50

@@ -23,6 +23,7 @@ from riskgen.study.schema import (
     Settings,
     Share,
     Size,
+    Whole,
     local,
     written_as,
 )
@@ -212,16 +213,16 @@ class Defence(Settings):
     """DiffPure. `t` counts steps of the 1000-step training schedule."""
 
     diffusion: str
-    t: Annotated[Count, Field(le=1000)] = 100
+    t: Annotated[Whole, Field(le=1000)] = 100
 
 
 class Retraining(Settings):
-    seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 3
+    seeds: Annotated[Whole, Field(le=MAX_SEEDS)] = 3
     targets: Names | None = None
     methods: Names | None = None
     keep: Literal["judged", "lasting", "all"] = "judged"
     images: Count | None = None
-    rounds: Annotated[Count, Field(le=MAX_ROUNDS)] = 1
+    rounds: Annotated[Whole, Field(le=MAX_ROUNDS)] = 1
     mixup: Positive | None = 1.0
     real: Count | None = None
     start: Literal["finetune", "afresh"] | None = None
@@ -309,8 +310,8 @@ class Experiment(Settings):
     dataset: str | None = None
     targets: Annotated[Names, Field(min_length=1)]
     transfer: Names = Field(default_factory=list)
-    per_category: Annotated[Count, Field(le=MAX_SAMPLES)] | None = None
-    images: Annotated[Count, Field(le=MAX_SAMPLES)] | None = None
+    per_category: Annotated[Whole, Field(le=MAX_SAMPLES)] | None = None
+    images: Annotated[Whole, Field(le=MAX_SAMPLES)] | None = None
     methods: Annotated[dict[str, MethodRow], Field(min_length=1)]
     categories_per_shard: Count | None = None
     images_per_shard: Count = 256

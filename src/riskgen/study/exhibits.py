@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from riskgen.study.schema import Count, Names, Settings
+from riskgen.study.schema import Names, Settings, Whole
 
 Measure = Literal[
     "error",
@@ -90,4 +90,4 @@ class FigureSpec(Pick):
     title: str
     kind: Literal["samples", "histograms", "gradcam", "angles", "mixing-step"]
     rows: list[Heading]
-    images: Annotated[Count, Field(le=64)] = 8
+    images: Annotated[Whole, Field(le=64)] = 8

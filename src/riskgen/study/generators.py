@@ -6,9 +6,19 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from riskgen.study.method_settings import OWN_FUNCTION, SHORT, Choosing, MethodSettings
-from riskgen.study.schema import Count, Few, Names, NonNegative, Positive, Repeats, Share, Side
+from riskgen.study.schema import (
+    Count,
+    Few,
+    Names,
+    NonNegative,
+    Positive,
+    Repeats,
+    Share,
+    Side,
+    Whole,
+)
 
-Steps = Annotated[Count, Field(le=500)]
+Steps = Annotated[Whole, Field(le=500)]
 # RiskyDiff's step has unit norm, so its scale shrinks with the root of the latent's size.
 MINIATURE_SCALE = math.sqrt(4 * 14 * 14 / (4 * 64 * 64))
 

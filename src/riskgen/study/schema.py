@@ -58,14 +58,14 @@ Number = Annotated[_Number, _numeral()]
 NonNegative = Annotated[_Number, Field(ge=0), _numeral(minimum=0)]
 Positive = Annotated[_Number, Field(gt=0), _numeral(exclusiveMinimum=0)]
 Share = Annotated[_Number, Field(ge=0, le=1), _numeral(minimum=0, maximum=1)]
-_Whole = Annotated[int, BeforeValidator(_as_number), Field(gt=0)]
 _whole = partial(_numeral, minimum=1, multipleOf=1)
+Whole = Annotated[int, BeforeValidator(_as_number), Field(gt=0), _whole()]  # give it a limit
 # Of images and training steps; of steps within a method; and of what memory is spent on at once.
-Count = Annotated[_Whole, Field(le=20_000_000), _whole(maximum=20_000_000)]
-Repeats = Annotated[_Whole, Field(le=100_000), _whole(maximum=100_000)]
-Few = Annotated[_Whole, Field(le=4096), _whole(maximum=4096)]
+Count = Annotated[Whole, Field(le=20_000_000), _whole(maximum=20_000_000)]
+Repeats = Annotated[Whole, Field(le=100_000), _whole(maximum=100_000)]
+Few = Annotated[Whole, Field(le=4096), _whole(maximum=4096)]
 Names = Annotated[list[str], BeforeValidator(_as_list), written_as("array", "string", "number")]
-Side = Annotated[Count, Field(le=MAX_SIDE)]
+Side = Annotated[Whole, Field(le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_as_pair), written_as("integer", "array")]
 Channels = Annotated[list[Value], BeforeValidator(_as_list), written_as("number", "array")]
 
