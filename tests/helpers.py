@@ -84,7 +84,7 @@ def run_study(config, results=Path("results"), rules=None, skip=("report", "figu
 
 def riskgen(*arguments, succeeds=True):
     command = [RISKGEN, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, input="", check=False)
     output = done.stdout + done.stderr
     assert (done.returncode == 0) == succeeds, output[-4000:]
     return output
