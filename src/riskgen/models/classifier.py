@@ -49,10 +49,10 @@ class Classifier(nn.Module):
         self.eval()
 
     @classmethod
-    def load(cls, folder: Path, hardware: Hardware) -> "Classifier":
+    def load(cls, folder: Path, hardware: Hardware, with_names: bool = True) -> "Classifier":
         card = ClassifierCard.read(folder)
         network = build(card.network)[0].requires_grad_(False)
-        if card.naming:
+        if card.naming and with_names:
             from riskgen.models.naming import NamingJudge
 
             return NamingJudge(network, card.conventions, card.naming, hardware).on(hardware)

@@ -33,6 +33,6 @@ def features(extractor: jobs.Extractor, rows: pd.DataFrame, hardware: Hardware) 
 
         inception = Inception(extractor.folder, hardware.device)
         return over_images(inception, Images(rows, inception.view), SIZE, hardware)
-    model = Classifier.load(extractor.folder, hardware)
+    model = Classifier.load(extractor.folder, hardware, with_names=False)
     images, size = Images(rows, model.view), model.working_size
     return over_images(lambda x: model.logits_and_features(x)[1], images, size, hardware)
