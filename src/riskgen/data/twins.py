@@ -19,10 +19,16 @@ def twin_pairs(thumbnails: np.ndarray, places: np.ndarray) -> np.ndarray:
     blocks = np.array_split(np.arange(len(places)), -(-len(places) // BLOCK))
     coarse = np.concatenate([_coarse(thumbnails[places[rows]]) for rows in blocks])
     tree, pairs = KDTree(coarse), []
-    for rows in blocks:
-        near = tree.query(coarse[rows], min(len(places), 1 + NEIGHBOURS), eps=2)[1]
+
+    def nearest(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each image itself is among them."""
+        near = tree.query(coarse[rows], min(len(places), 1 + count), eps=2)[1]
         gaps = thumbnails[places[near]].astype(np.float32) - thumbnails[places[rows], None]
-        levels = np.sqrt(np.square(gaps).mean(2))
+        return near, np.sqrt(np.square(gaps).mean(2))
+
+    for block in blocks:
+        rows = block[(nearest(block, 2)[1] <= MOST_LEVELS).sum(1) > 1]
+        near, levels = nearest(rows, NEIGHBOURS)
         crowd = np.sort(levels)[:, min(CROWD, levels.shape[1] - 1), None]
         alike = (levels <= MOST_LEVELS) & (levels < CROWD_SHARE * crowd) & (near != rows[:, None])
         pairs.append(np.stack([rows[alike.nonzero()[0]], near[alike]], 1))
