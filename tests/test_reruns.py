@@ -216,7 +216,7 @@ def test_a_folder_in_format_1_keeps_its_images_weights_and_verdicts():
     Path("old").mkdir()
     subprocess.run(["tar", "-x", "-C", "old"], input=archive.stdout, check=True)
     paper = {"recipe": "paper", "steps": 2, "diffusion": "unclip"}
-    methods = {"riskydiff": paper, "unguided": {"diffusion": "unclip"}}
+    methods = {"riskydiff": paper, "unguided": {"diffusion": "unclip", "steps": 8}}
     config = {
         "study": "s",
         "datasets": {"d": FASHION | {"limit": {"train": 300, "val": 60, "test": 30}}},

@@ -33,13 +33,15 @@ def risky_direction(
     `step` numbers a denoising step, where shortcuts apply. A finishing step has none.
     """
     clean, backbone = clean.detach().requires_grad_(), models.backbone
+    retakes = backbone.quick.retakes if settings.retakes is None else settings.retakes
+    stop_below = backbone.quick.stop_below if settings.stop_below is None else settings.stop_below
     if step is not None and settings.preview:
         decoded = backbone.preview(clean, max(models.classifier.view.size)).clamp(0, 1)
     else:
         decoded = backbone.decode(clean).clamp(0, 1)
     images = decoded.detach().requires_grad_()
 
-    slope, odds, length = _against_targets(images, batch, models, settings, loss)
+    slope, odds, length = _against_targets(images, batch, models, retakes, stop_below, loss)
     conforms = settings.conformity and hasattr(models, "text_embeds")
     if conforms and (step or 0) % settings.conformity_every == 0:
         match = models.latent.image_encoder(images) * models.text_embeds[batch.labels]
@@ -53,7 +55,7 @@ def risky_direction(
             share = torch.sigmoid(F.logsigmoid(odds) - math.log(settings.conformity))
             slope = conformity.lerp(slope, per_image(share))
     if models.holder and settings.hold:
-        seen = retakes_of(images, batch, min(1, settings.retakes))[0]
+        seen = retakes_of(images, batch, min(1, retakes))[0]
         held = -wrong_log_odds(models.holder(seen), batch.labels)
         pull = settings.hold * (1 - held.detach() / HELD_ODDS).clamp(0, 1)
         back = unit(torch.autograd.grad(held.sum(), images)[0], 2, batch)
@@ -73,10 +75,10 @@ def retakes_of(images: Tensor, batch: Batch, count: int) -> list[Tensor]:
 
 
 def _against_targets(
-    images: Tensor, batch: Batch, models: Models, settings: RiskyDiff, loss: Loss | None
+    images: Tensor, batch: Batch, models: Models, retakes: int, stop_below: float, loss: Loss | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The loss's slope, the log-odds of an error, and the length of step that is still due."""
-    views = retakes_of(images, batch, settings.retakes)
+    views = retakes_of(images, batch, retakes)
     seen, labels = torch.cat(views), batch.labels.repeat(len(views))
     logits = [target(seen) for target in (models.classifier, *models.other_targets)]
 
@@ -84,7 +86,7 @@ def _against_targets(
         values = torch.stack([measure(each, labels) for each in logits])
         return values.view(len(logits), len(views), -1).mean(1)
 
-    odds, due = by_target(wrong_log_odds), _due(by_target(lead).detach(), settings.stop_below)
+    odds, due = by_target(wrong_log_odds), _due(by_target(lead).detach(), stop_below)
     # Targets that are far from fooled count most.
     weights = (due + 1e-6) / (due + 1e-6).sum(0)
     (slope,) = torch.autograd.grad((weights * (by_target(loss) if loss else odds)).sum(), images)

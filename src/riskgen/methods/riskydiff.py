@@ -59,7 +59,7 @@ def unguided(batch: Batch, models: Models, settings: Unguided) -> Tensor:
 
 def start(batch: Batch, backbone: Backbone, settings: Unguided) -> tuple[Tensor, Course]:
     """Pure noise, or where the batch holds images, those images noised part of the way."""
-    count, from_images = settings.steps or backbone.quick_steps, batch.inputs.ndim == 4
+    count, from_images = settings.steps or backbone.quick.steps, batch.inputs.ndim == 4
     steps = backbone.steps(count, (settings.strength or backbone.strength) if from_images else 1.0)
     if from_images:
         clean = backbone.encode(batch.inputs)
@@ -107,5 +107,5 @@ def denoise(
 def usual_scale(latent_values: int, backbone: Backbone, settings: RiskyDiff) -> float:
     """The step has unit norm, so its scale grows with the root of the latent's size."""
     if settings.direct:
-        return backbone.push * math.sqrt(latent_values)
+        return backbone.quick.push * math.sqrt(latent_values)
     return PAPER_SCALE * math.sqrt(latent_values / PAPER_LATENT_VALUES)

@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -13,12 +13,19 @@ from riskgen.runtime.noise import Noise
 from riskgen.study.backbones import BACKBONES
 
 
+class Quick(NamedTuple):
+    """What the `fast` recipe leaves to the backbone. Raise a method's version with a change."""
+
+    steps: int
+    push: float  # the longest move of a predicted clean latent, as the RMS over its values
+    retakes: int
+    stop_below: float
+
+
 class Backbone(ABC):
     size: int  # the side of its images
-    quick_steps: int  # as few as give good images
+    quick: Quick
     strength: float  # how far it noises a real image, unless told
-    # The longest move of a predicted clean latent in one push, as the RMS over its values.
-    push: float
     # About how many times a classifier's activations it keeps for each side of an image.
     memory: int = 1
 

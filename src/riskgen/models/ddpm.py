@@ -13,7 +13,7 @@ from diffusers.models.attention_processor import Attention
 from torch import Tensor
 
 from riskgen.errors import UserError
-from riskgen.models.backbone import Backbone
+from riskgen.models.backbone import Backbone, Quick
 from riskgen.models.pretrained import load_pretrained
 from riskgen.models.schedule import Denoiser, Estimate, Step, evenly_from, steps_through
 from riskgen.runtime.devices import Hardware
@@ -29,7 +29,9 @@ def to_unit(samples: Tensor) -> Tensor:
 
 
 class Ddpm(Backbone):
-    quick_steps, strength, push, memory = 6, 0.15, 0.027, 2
+    # With no decoder to smooth them, pushes need more retakes and a wider margin to last.
+    quick = Quick(steps=6, push=0.027, retakes=2, stop_below=1e-4)
+    strength, memory = 0.15, 2
 
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         # Google's repositories keep both parts at the top; diffusers saves each in a folder.

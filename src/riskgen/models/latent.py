@@ -11,13 +11,16 @@ from diffusers import AutoencoderKL, AutoencoderTiny, DDIMScheduler, UNet2DCondi
 from torch import Tensor
 
 from riskgen.errors import UserError
-from riskgen.models.backbone import Backbone
+from riskgen.models.backbone import Backbone, Quick
 from riskgen.models.clip import ImageEncoder
 from riskgen.models.pretrained import load_pretrained
 from riskgen.models.schedule import Denoiser, Estimate, Step, evenly_from, steps_through
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
 from riskgen.study.backbones import latent_size
+
+# For a backbone that needs half the steps, and so gets fewer and longer pushes.
+FEW_STEPS = Quick(steps=4, push=0.09, retakes=1, stop_below=0.03)
 
 
 class Condition(NamedTuple):
@@ -39,7 +42,8 @@ class Condition(NamedTuple):
 
 
 class LatentBackbone(Backbone):
-    quick_steps, strength, push = 8, 0.5, 0.055
+    quick = Quick(steps=8, push=0.055, retakes=1, stop_below=0.03)
+    strength = 0.5
     cfg: float
     image_encoder: ImageEncoder
     # True where the U-Net takes the guidance as a number, in place of a second pass.

@@ -12,7 +12,7 @@ from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokeniz
 
 from riskgen.errors import UserError
 from riskgen.models.clip import ImageEncoder
-from riskgen.models.latent import Condition, LatentBackbone
+from riskgen.models.latent import FEW_STEPS, Condition, LatentBackbone
 from riskgen.models.pretrained import load_pretrained
 from riskgen.models.schedule import Step, steps_through
 from riskgen.runtime.devices import Hardware
@@ -20,7 +20,6 @@ from riskgen.study.backbones import own_defaults
 
 # The defaults of diffusers' pipelines.
 CFG, XL_CFG, LCM_CFG = 7.5, 5.0, 8.5
-DISTILLED_STEPS = 4
 
 
 class StableDiffusion(LatentBackbone):
@@ -54,7 +53,7 @@ class StableDiffusion(LatentBackbone):
         self.cfg = XL_CFG if self._is_xl else CFG
         if self._lcm or self._turbo:
             self.cfg = LCM_CFG if self.embeds_cfg else 1.0
-            self.quick_steps, self._last_signal = DISTILLED_STEPS, 1.0
+            self.quick, self._last_signal = FEW_STEPS, 1.0
         self.cfg = own_defaults(folder).get("cfg", self.cfg)
 
     def _text_pipeline(self, folder: Path, hardware: Hardware) -> Any:

@@ -9,13 +9,13 @@ from torch import Tensor
 from transformers import CLIPTextModel, CLIPTokenizer
 
 from riskgen.models.clip import ImageEncoder
-from riskgen.models.latent import Condition, LatentBackbone
+from riskgen.models.latent import FEW_STEPS, Condition, LatentBackbone
 from riskgen.models.pretrained import load_pretrained
 from riskgen.models.schedule import Estimate
 from riskgen.runtime.devices import Hardware
 from riskgen.study.backbones import own_defaults
 
-PUBLISHED_CFG = 10.0
+PUBLISHED_CFG, COMPACT_SIZE = 10.0, 64
 
 
 class Unclip(LatentBackbone):
@@ -33,6 +33,8 @@ class Unclip(LatentBackbone):
         # As in RiskyDiff's code, the last step goes to timestep 0, not to a signal of 1.
         self._last_signal = self._signals[0]
         self.cfg = own_defaults(folder).get("cfg", PUBLISHED_CFG)
+        if self.size <= COMPACT_SIZE:
+            self.quick = FEW_STEPS
 
     def condition(self, prompts: list[str], embeds: Tensor, noise: Tensor) -> Condition:
         """From raw image embeddings, noised at level 0 as the published pipeline does."""

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from riskgen.errors import UserError
 from riskgen.planning import origins
@@ -13,7 +12,6 @@ from riskgen.planning.graph import slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
 from riskgen.study.config import MAX_SAMPLES, Experiment, MethodRow
-from riskgen.study.format1 import former_identity
 from riskgen.study.sources import SOURCES
 
 IMAGES_PER_SHARD = 250
@@ -52,13 +50,10 @@ class Wanted:
     @property
     def image_set(self) -> str:
         """Equal for rows that need the same images, whatever they are called."""
-        return self.folder_for(self.row.settings.changes)
-
-    def folder_for(self, identity: dict[str, Any]) -> str:
         settings = self.row.settings
         owner = self.target if settings.uses_target else self.dataset
         defence = self.experiment.defence if self.row.info.sees_purifier else None
-        key: list[object] = [identity, defence and defence.model_dump()]
+        key: list[object] = [settings.changes, defence and defence.model_dump()]
         if self.round:
             key += [self.round, self.target]
         if self.row.file:
@@ -109,9 +104,6 @@ class Experiments:
             row=row.resolved,
             code=[own_file, *origins.companions(own_file)] if own_file else [],
             store=str(self.graph.root / "images" / wanted.image_set),
-            former_store=str(
-                self.graph.root / "images" / wanted.folder_for(former_identity(settings))
-            ),
             data=data,
             seed=wanted.seed(self.study.seed),
             start=0,

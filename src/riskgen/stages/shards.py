@@ -23,7 +23,6 @@ from riskgen.sources.interface import sample_ids
 from riskgen.stages.context import Context
 from riskgen.stages.shard_models import load_models
 from riskgen.study import jobs
-from riskgen.study.format1 import former_identity
 from riskgen.study.pilot import Pilot
 
 log = logging.getLogger(__name__)
@@ -43,8 +42,8 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
     table["key"] = list(current.values())
     done, damaged_batches = store.stock(current)
     if len(done) < len(table):
-        former = ImageStore(Path(job.former_store)).stock(keys(former_identity(job.row.settings)))
-        done = former.intact | done
+        # Format 1 keyed an image by the settings that were not defaults.
+        done = store.stock(keys(job.row.settings.changes)).intact | done
     log.info("%d of %d images are already there", len(done), len(table))
     progress = Progress(started=time.time(), total=len(table), done=len(done))
     progress.write(context.output)

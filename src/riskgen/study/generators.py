@@ -78,10 +78,10 @@ class RiskyDiff(Unguided):
     balanced: bool = False
     conformity_every: Repeats = 1
     direct: bool = False
-    retakes: Annotated[int, Field(ge=0, le=64)] = 0
+    retakes: Annotated[int, Field(ge=0, le=64)] | None = 0
     hold: NonNegative = 0.0
     other_targets: Names = Field([])
-    stop_below: Annotated[Share, Field(lt=1)] = 0.0
+    stop_below: Annotated[Share, Field(lt=1)] | None = 0.0
     finishing_steps: Annotated[int, Field(ge=0, le=500)] = 0
     preview: bool = False
     pilot_images: Few | None = None
@@ -98,9 +98,9 @@ class RiskyDiff(Unguided):
             "conformity": 0.0,
             "balanced": True,
             "direct": True,
-            "retakes": 2,
+            "retakes": None,
             "hold": 1.0,
-            "stop_below": 1e-4,
+            "stop_below": None,
             "finishing_steps": 4,
             "preview": True,
         },

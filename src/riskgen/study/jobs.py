@@ -190,7 +190,6 @@ class Shard(Job):
     row: MethodRow
     code: list[Path] = []  # a user's own method, and what it imports
     store: str  # the folder of images; not an input
-    former_store: str  # where format 1 would have kept them
     data: Path
     seed: int
     start: int  # counts categories when generating, source images when attacking
