@@ -122,8 +122,11 @@ def test_an_unclosed_quote_drops_no_rows(later):
     assert len(index(table_of("file,label,note", '{},a,"two\nlines"', "{},b,")).table) == 2
 
 
-def test_negative_labels_sort_as_numbers():
-    dataset = index(table_of("file,label", *(f"{{}},{label}" for label in (10, -1, 2, 0, 1))))
+@pytest.mark.parametrize("minus_one", ["-1", "\N{MINUS SIGN}1", "1-"])
+def test_negative_labels_sort_as_numbers(minus_one):
+    dataset = index(
+        table_of("file,label", *(f"{{}},{label}" for label in (10, minus_one, 2, 0, 1)))
+    )
     assert [each.key for each in dataset.card.classes] == ["-1", "0", "1", "2", "10"]
 
 

@@ -151,3 +151,12 @@ def test_a_later_round_aims_at_the_model_that_the_earlier_ones_made():
     for name, own in chosen.groupby("target"):
         missed = passed_over[passed_over["target"] == name].query("prediction != label")
         assert missed.empty or (own["prediction"] != own["label"]).all(), "failures go first"
+
+
+def test_a_new_version_of_retraining_trains_again(monkeypatch):
+    config = study({"model": "builtin:small-cnn", "train": {"steps": 40}}, keep="all")
+    kept = []
+    for version in (1, 1, 2):
+        monkeypatch.setattr("riskgen.study.jobs.Retrain.version", version)
+        kept.append(len([*retrained(config)[0].glob("retrained/.trained/*.safetensors")]))
+    assert kept == [2, 2, 4]

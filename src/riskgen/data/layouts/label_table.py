@@ -54,7 +54,11 @@ def label_table(path: Path, spec: DatasetSpec) -> Listing | None:
         raise UserError(f"{table}: some rows have no split. Fill in all of them or none.")
     watched = [table, *(entry.content for entry in entries if isinstance(entry.content, Path))]
     words = [entry for entry in entries if not entry.key.removeprefix("-").isdecimal()]
-    if len(words) == 1 and len(entries) > 2:
+    # An accountant's (1) is -1.
+    bracketed = 0 < len(words) < len(entries) and all(
+        re.fullmatch(r"\(\d+\)", k.key) for k in words
+    )
+    if bracketed or (len(words) == 1 and len(entries) > 2):
         # One stray word would turn the numbers into names, and so reorder the classes.
         raise UserError(f"{table}: {words[0].id} has the label '{words[0].key}' among numbers.")
     if len(keys) == len(entries) > MOST_SINGLE_CLASSES and not words and not spec.label_column:
@@ -126,6 +130,7 @@ def _entry(table: Path, line: int, values: dict[str, str]) -> Entry:
         raise UserError(f"{place}: {name} has no label.")
     if split and split.lower() not in SPLIT_NAMES:
         raise UserError(f"{place}: the split '{split}' is not train, val or test.")
+    label = re.sub(r"^\N{MINUS SIGN}(\d+)$|^(\d+)-$", r"-\1\2", label)
     if whole := re.fullmatch(r"[+-]?\d+([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label):
         # A spreadsheet's 3.0, 03 and 3E+00 are all class 3.
         label = str(int(Decimal(whole[0].replace(",", "."))))
