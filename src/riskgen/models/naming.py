@@ -14,6 +14,8 @@ from riskgen.models.classifier import Classifier, framed
 from riskgen.models.pretrained import load_pretrained
 from riskgen.runtime.devices import Hardware
 
+SURE_MARGIN = 2.0
+
 
 class Namer:
     """SigLIP's two towers. An image's logit for a text is the product of their embeddings."""
@@ -65,8 +67,14 @@ class NamingJudge(Classifier):
         return max(super().working_size, self._namer.view.size)
 
     def forward(self, images: Tensor) -> Tensor:
-        fitted, named = super().forward(images), self._namer.images(images) @ self._texts.T
-        inside, classes = self._naming.labels, fitted.shape[1] - 1
+        fitted, inside = super().forward(images), self._naming.labels
+        classes, named = fitted.shape[1] - 1, fitted.new_zeros(len(images), len(self._texts))
+        asked = torch.ones_like(fitted[:, 0], dtype=torch.bool)
+        if len(self._texts) == len(inside) > 1:
+            # With no other class to name, this slow model can only settle a doubt.
+            asked = fitted[:, inside].topk(2).values.diff()[:, 0].abs() < SURE_MARGIN
+        if asked.any():
+            named[asked] = self._namer.images(images[asked]) @ self._texts.T
         best = named[:, inside].amax(1, keepdim=True)
         both = fitted[:, inside] + self._naming.weight * named[:, inside]
         destroyed = fitted[:, -1:] - fitted[:, inside].amax(1, keepdim=True) + best

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 TEXTS_FILE = "names.npy"
 SAMPLE = 200
 # The names alone must sort this share of a sample to be used, and the second to outvote a fit.
-USABLE, GOOD, WEIGHT = 0.75, 0.85, 0.5
+USABLE, GOOD, WEIGHT = 0.75, 0.85, 0.6
 
 
 @torch.no_grad()
