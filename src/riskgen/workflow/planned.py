@@ -56,11 +56,9 @@ def _read_as_written(workflow: Any, config: dict[str, Any]) -> None:
     if "datasets" in written and config is workflow.config:
         update_config(written, workflow.config_settings.config)
         config.update(written)
-    if "study" in workflow.config_settings.config:
-        typed = [word.removeprefix("study=") for word in sys.argv if word.startswith("study=")]
-        config["study"] = (
-            typed[-1] if typed and not isinstance(config["study"], str) else config["study"]
-        )
+    typed = [word.removeprefix("study=") for word in sys.argv if word.startswith("study=")]
+    if typed and not isinstance(config.get("study"), str):
+        config["study"] = typed[-1]
 
 
 def requests_of(workflow: Any, plan: Plan) -> Requests:

@@ -24,7 +24,8 @@ def keep_typed_verdicts(study: Study) -> None:
         for line, image, verdict in entries_of(table):
             if before.get(image) != verdict and typed.setdefault(image, verdict) != verdict:
                 raise UserError(f"{table}, line {line}: this image is both accepted and rejected.")
-    if typed:
-        file = root / TYPED_FILE
-        kept = (read_verdicts([file]) if file.exists() else {}) | typed
-        write_text(file, "".join(f"{k},{v}\n" for k, v in [("sha256", "verdict"), *kept.items()]))
+    file = root / TYPED_FILE
+    kept = read_verdicts([file]) if file.exists() else {}
+    if not typed.items() <= kept.items():
+        rows = [("sha256", "verdict"), *(kept | typed).items()]
+        write_text(file, "".join(f"{image},{verdict}\n" for image, verdict in rows))
