@@ -32,7 +32,7 @@ from riskgen.data.verdicts import read_verdicts
 from riskgen.errors import UserError
 from riskgen.runtime import gpus
 from riskgen.study import config as keys
-from riskgen.study import exhibits, training
+from riskgen.study import exhibits, experiments, training
 from riskgen.study.load import read_study_file
 from riskgen.study.methods import METHODS
 from riskgen.workflow.status import Folder
@@ -171,7 +171,7 @@ def test_a_fault_in_the_study_gives_one_message(line, cause):
 
 def test_every_count_has_a_limit():
     models = {each.settings for each in METHODS.values()}
-    for module in (keys, training, exhibits):
+    for module in (keys, experiments, training, exhibits):
         models |= {
             each
             for each in vars(module).values()

@@ -17,7 +17,7 @@ from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_tensor
 from riskgen.sources.interface import Chooser, Photos
-from riskgen.study.config import MethodRow
+from riskgen.study.experiments import MethodRow
 from riskgen.study.generators import RiskyDiff
 from riskgen.study.pilot import IMAGES_IF_LARGE, IMAGES_IF_SMALL, Pilot, Trial
 

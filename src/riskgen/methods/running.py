@@ -18,7 +18,7 @@ from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_pixels
 from riskgen.runtime.user_code import load_python
 from riskgen.sources.interface import Chooser, Photos
-from riskgen.study.config import MethodRow
+from riskgen.study.experiments import MethodRow
 
 
 class Samples(NamedTuple):

@@ -8,8 +8,8 @@ from riskgen.planning.experiments import Experiments
 from riskgen.planning.graph import slug
 from riskgen.planning.origins import BUILTIN
 from riskgen.study import jobs
-from riskgen.study.config import DEFENDED, OTHER_ARMS, Experiment
 from riskgen.study.exhibits import FigureSpec, Heading, Pick, TableSpec, leaves
+from riskgen.study.experiments import DEFENDED, OTHER_ARMS, Experiment
 from riskgen.study.load import choose
 
 COLUMNS = {

@@ -11,7 +11,7 @@ from riskgen.planning.assets import Assets
 from riskgen.planning.graph import slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
-from riskgen.study.config import MAX_SAMPLES, Experiment, MethodRow
+from riskgen.study.experiments import MAX_SAMPLES, Experiment, MethodRow
 from riskgen.study.sources import SOURCES
 
 IMAGES_PER_SHARD = 250

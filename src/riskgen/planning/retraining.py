@@ -8,7 +8,7 @@ from riskgen.planning.experiments import Experiments
 from riskgen.planning.graph import slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
-from riskgen.study.config import Retraining
+from riskgen.study.experiments import Retraining
 
 
 def plan_retraining(experiments: Experiments) -> list[jobs.Run]:

@@ -14,7 +14,7 @@ from riskgen.evaluation.mixing import mixing_step
 from riskgen.reporting.records import find_figure, read_measures, target_records
 from riskgen.reporting.writers import read_table
 from riskgen.study import jobs
-from riskgen.study.config import DEFENDED
+from riskgen.study.experiments import DEFENDED
 from riskgen.study.pilot import Pilot
 
 CHANNELS = ("red", "green", "blue")

@@ -17,7 +17,7 @@ from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.reporting import pictures
 from riskgen.reporting.records import find_figure, read_measures, target_records
 from riskgen.study import jobs
-from riskgen.study.config import DEFENDED, MethodRow
+from riskgen.study.experiments import DEFENDED, MethodRow
 from riskgen.study.methods import METHODS
 from riskgen.study.pilot import Pilot
 

@@ -9,7 +9,7 @@ import pandas as pd
 from riskgen.evaluation.measures import Figure
 from riskgen.models.cards import ClassifierCard
 from riskgen.study import jobs
-from riskgen.study.config import DEFENDED
+from riskgen.study.experiments import DEFENDED
 
 RETRAINING_COLUMNS = ["experiment", "target", "augmentation", "seed", "split", "accuracy"]
 

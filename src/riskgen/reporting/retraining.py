@@ -10,7 +10,7 @@ from riskgen.evaluation.claims import Difference, paired_differences
 from riskgen.reporting.records import read_accuracy, right_answers
 from riskgen.reporting.table import Entry, Table, over_seeds
 from riskgen.study import jobs
-from riskgen.study.config import OTHER_ARMS
+from riskgen.study.experiments import OTHER_ARMS
 
 
 class Gain(NamedTuple):

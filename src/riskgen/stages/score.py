@@ -26,7 +26,7 @@ from riskgen.stages.context import Context
 from riskgen.stages.features import features, has_features
 from riskgen.stages.shard_models import if_fitted, load_purifier
 from riskgen.study import jobs
-from riskgen.study.config import DEFENDED
+from riskgen.study.experiments import DEFENDED
 
 NULLABLE = {"judge": "Int64", "source_prediction": "Int64", "stays_wrong": "boolean"}
 

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel
 
 from riskgen.study.backbones import Ability
-from riskgen.study.config import ClassifierSpec, DatasetSpec, MethodRow
+from riskgen.study.config import ClassifierSpec, DatasetSpec
 from riskgen.study.exhibits import FigureSpec, TableSpec
+from riskgen.study.experiments import MethodRow
 from riskgen.study.method_settings import Choosing
 from riskgen.study.training import BackboneTraining, Training
 

@@ -8,7 +8,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from riskgen.errors import UserError, suggest
-from riskgen.study.config import OTHER_ARMS, Experiment, MethodRow, Study
+from riskgen.study.config import Study
+from riskgen.study.experiments import OTHER_ARMS, Experiment, MethodRow
 from riskgen.study.miniature import miniature
 
 Model = TypeVar("Model", bound=BaseModel)

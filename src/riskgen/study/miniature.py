@@ -2,14 +2,8 @@
 
 import itertools
 
-from riskgen.study.config import (
-    ClassifierSpec,
-    DatasetSpec,
-    DiffusionSpec,
-    Experiment,
-    MethodRow,
-    Study,
-)
+from riskgen.study.config import ClassifierSpec, DatasetSpec, DiffusionSpec, Study
+from riskgen.study.experiments import Experiment, MethodRow
 from riskgen.study.training import Training
 
 MODELS = ("builtin:small-cnn", "builtin:small-resnet")

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from riskgen.study.config import MethodRow
+from riskgen.study.experiments import MethodRow
 
 IMAGES_IF_SMALL, IMAGES_IF_LARGE, MOST_TRIALS = 64, 24, 5
 
