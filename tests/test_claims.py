@@ -114,6 +114,8 @@ def test_weights_that_win_are_recommended_and_load():
     accuracy = json.loads((run_study(again) / "summary.json").read_bytes())["classifiers"]["c"][
         "accuracy"
     ]
+    with pytest.raises(UserError, match="Copy it elsewhere"):
+        retrained(again["classifiers"]["c"], {})
     assert accuracy == pytest.approx(summary["accuracy"] + summary["best_retrained"]["gain"])
 
 

@@ -138,5 +138,10 @@ class Graph:
             faults += [
                 f"{path} does not exist (paths start from {Path.cwd()})." for path in missing
             ]
+            faults += [
+                f"{path} is a result of this study, which a run would replace. Copy it elsewhere."
+                for path in self.outside_inputs(output)
+                if any(Path(os.path.relpath(each)) in self.nodes for each in path.parents)
+            ]
         if faults:
             raise UserError("\n".join(dict.fromkeys(faults)))
