@@ -41,7 +41,8 @@ def read_samples(root: Path) -> pd.DataFrame:
     rows = pd.read_csv(root / "samples.csv")
     rows["error"] = 100 * (rows["prediction"] != rows["label"])
     rows["agreement"] = 100 * (rows["judge"] == rows["label"])
-    rows["verified"] = rows["error"] * rows["agreement"] / 100
+    for column in ("verified", "lasting", "shared"):
+        rows[column] = 100 * rows[column].eq(True)
     return rows
 
 

@@ -20,6 +20,8 @@ from transformers import (
     CLIPTextModelWithProjection,
     CLIPVisionConfig,
     CLIPVisionModelWithProjection,
+    Dinov2Config,
+    Dinov2Model,
 )
 
 from riskgen.data.images import View
@@ -27,6 +29,7 @@ from riskgen.methods.interface import Batch, Models
 from riskgen.models import compact
 from riskgen.models.cards import Conventions
 from riskgen.models.classifier import Classifier
+from riskgen.models.networks import Probe
 from riskgen.models.unclip import Unclip
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
@@ -95,11 +98,16 @@ def save_random_unclip(folder: Path) -> None:
 
 
 def load(folder: Path, hardware: Hardware) -> Models:
-    """The backbone, with an untrained ResNet-50 as the target."""
+    """The backbone, with an untrained ResNet-50 as the target and DINOv2-small as the holder."""
     unclip = Unclip(folder, hardware)
+    small = Dinov2Config(hidden_size=384, num_attention_heads=6, patch_size=14)
+    holder = Probe(Dinov2Model(small), small.hidden_size)
     conventions = Conventions(view=View(size=(224, 224), short_side=256), channels_last=True)
     return Models(
-        unclip=unclip,
+        backbone=unclip,
+        holder=Classifier(holder, Conventions(view=View(size=(224, 224))))
+        .on(hardware)
+        .requires_grad_(False),
         classifier=Classifier(resnet50(), conventions).on(hardware).requires_grad_(False),
         text_embeds=torch.randn(1, unclip.image_encoder.width, device=hardware.device),
     )

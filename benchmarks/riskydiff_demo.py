@@ -1,51 +1,56 @@
-"""RiskyDiff on the demo's backbone: `fast` against `paper` at its best scale.
+"""RiskyDiff on the demo's backbone: `fast` against `paper` at its best scale, and the floor.
 
-The recipe was tuned on the demo's two classifiers. This target is a third architecture.
+The recipe was tuned on other seeds of the demo's two architectures, and never on a ResNet-20.
+Each target has a twin from another seed.
 """
 
 import pandas as pd
 from common import fresh_run, read_samples, show
 
-from riskgen.study.pilot import Pilot
-
+TARGETS = {
+    "cnn": {"model": "builtin:small-cnn"},
+    "resnet20": {
+        "model": "builtin:cifar-resnet20",
+        "size": 28,
+        "train": {"recipe": "small", "epochs": 3},
+    },
+}
 STUDY = {
     "seed": 2,
     "datasets": {"fashion": "builtin:fashion"},
-    "classifiers": {
-        "target": {
-            "model": "builtin:cifar-resnet20",
-            "size": 28,
-            "train": {"recipe": "small", "epochs": 2},
-        },
-        "other": "builtin:small-cnn",
-    },
     "diffusion": {"unclip": "builtin:fashion-unclip"},
     "experiments": {
         "generate": {
             "targets": ["target"],
-            "transfer": ["other"],
+            "transfer": ["twin"],
             "per_category": 30,
             "methods": {
                 "fast": {"method": "riskydiff"},
                 "paper": {"method": "riskydiff", "recipe": "paper", "scale": [2.2, 3.3, 5, 8]},
+                "floor": {"retakes": [0, 2]},
+                "unguided": {},
             },
         }
     },
 }
 
-if __name__ == "__main__":
-    with fresh_run(STUDY) as root:
-        rows, pilot = read_samples(root), Pilot.read(next(root.glob("work/pilots/*.json")))
+
+def measure(name: str) -> None:
+    with fresh_run(
+        STUDY | {"classifiers": dict.fromkeys(["target", "twin"], TARGETS[name])}
+    ) as root:
+        rows = read_samples(root)
         distances = pd.read_csv(root / "tables/generate-results.csv", index_col="Method")
     by_method = rows[rows["classifier"] == "target"].groupby("method")
-    table = by_method[["error", "agreement", "verified", "seconds"]].mean()
+    table = by_method[["error", "agreement", "verified", "lasting", "shared", "seconds"]].mean()
     table["images"] = by_method.size()
-    table["verified on other"] = (
-        rows[rows["classifier"] == "other"].groupby("method")["verified"].mean()
-    )
     table["FD to real errors"] = distances["FD (judge features)"].str.split().str[0]
-    table["verified/s"] = table["verified"] / 100 / table["seconds"]
-    best = table.drop("fast")["verified/s"].idxmax()
-    table["ratio"] = table["verified/s"] / table["verified/s"][best]
-    show(f"RiskyDiff on the demo's backbone; ratios against '{best}'", table)
-    print(f"The pilot chose {pilot.chosen} in {pilot.seconds:.0f} s, which is not counted above.")
+    table["lasting/s"] = table["lasting"] / 100 / table["seconds"]
+    best = table.filter(like="paper", axis=0)["lasting/s"].idxmax()
+    table["ratio"] = table["lasting/s"] / table["lasting/s"][best]
+    show(f"RiskyDiff on the demo's backbone, against {name}; ratios to '{best}'", table)
+
+
+if __name__ == "__main__":
+    for target in TARGETS:
+        measure(target)

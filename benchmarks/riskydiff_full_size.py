@@ -20,7 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from riskgen.methods.guidance import previews, risky_direction
+from riskgen.methods.guidance import risky_direction
 from riskgen.methods.interface import Models
 from riskgen.methods.riskydiff import riskydiff
 from riskgen.models.schedule import Estimate
@@ -28,7 +28,7 @@ from riskgen.runtime.devices import Hardware
 from riskgen.study.config import Compute
 from riskgen.study.generators import RiskyDiff
 
-RECIPES = {"paper": RiskyDiff(recipe="paper"), "fast": RiskyDiff(recipe="fast", scale=10)}
+RECIPES = {"paper": RiskyDiff(recipe="paper"), "fast": RiskyDiff(recipe="fast")}
 
 
 def steps_taken(models: Models, settings: RiskyDiff) -> Counter[str]:
@@ -39,10 +39,9 @@ def steps_taken(models: Models, settings: RiskyDiff) -> Counter[str]:
         tally["U-Net" if cfg == 1 else "U-Net with CFG"] += 1
         return Estimate(latents, latents)
 
-    def direction(clean, chosen, models, settings, step=None):
-        tally[
-            "preview guidance" if step is not None and previews(models, settings) else "guidance"
-        ] += 1
+    def direction(clean, chosen, models, settings, loss, step=None):
+        kind = "preview" if step is not None else "finishing"
+        tally[kind if settings.direct else "guidance"] += 1
         return 0 * clean, torch.ones_like(chosen.labels, dtype=torch.bool)
 
     with (
@@ -73,7 +72,8 @@ def kinds_of_step(models: Models, device: str | torch.device) -> dict[str, Calla
         "U-Net with CFG": lambda: unclip.estimate(latents, step, condition, 10),
         "U-Net": lambda: unclip.estimate(latents, step, condition, 1),
         "guidance": lambda: risky_direction(latents, one, models, RECIPES["paper"]),
-        "preview guidance": lambda: risky_direction(latents, one, models, RECIPES["fast"], step=0),
+        "finishing": lambda: risky_direction(latents, one, models, RECIPES["fast"]),
+        "preview": lambda: risky_direction(latents, one, models, RECIPES["fast"], step=0),
         "decode": lambda: unclip.decode(latents),
     }
 

@@ -20,7 +20,8 @@ from riskgen.methods.interface import Models
 from riskgen.methods.running import Samples, propose
 from riskgen.models.schedule import Estimate
 from riskgen.runtime.devices import Hardware
-from riskgen.study.config import Compute, MethodRow
+from riskgen.study.config import Compute
+from riskgen.study.experiments import MethodRow
 
 
 @torch.no_grad()
@@ -62,7 +63,7 @@ def main(folder: Path, device: str, images: int) -> None:
     )
     for recipe in ("paper", "fast"):
         # With nothing to stop at, `fast` takes every finishing step: its worst case.
-        row = MethodRow(method="riskydiff", recipe=recipe, scale=10, stop_below=0)
+        row = MethodRow(method="riskydiff", recipe=recipe, stop_below=0)
         times[recipe] = seconds_an_image(
             lambda row=row: list(propose(row, models, samples, range(images), 0, hardware)), images
         )
