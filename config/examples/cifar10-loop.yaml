@@ -1,5 +1,5 @@
-# The whole loop on photographs: fit a backbone, generate hard images, judge them, and fine-tune.
-# docs/examples.md says where the files come from.
+# The whole loop on photographs: make hard images from real ones with a pretrained DDPM, judge them,
+# and fine-tune. docs/examples.md says where the files come from.
 study: cifar10-loop
 
 datasets:
@@ -7,13 +7,21 @@ datasets:
 
 classifiers:
   resnet20: {model: "builtin:cifar-resnet20", weights: data/cifar10-resnets/resnet20-12fca82f.th}
+  resnet56: {model: "builtin:cifar-resnet56", weights: data/cifar10-resnets/resnet56-4bfd9763.th}
 
 diffusion:
-  compact: {train: {kind: unclip, dataset: cifar10, width: 48, steps: 4000}}
+  ddpm: {path: google/ddpm-cifar10-32}
 
 experiments:
   generate:
     targets: [resnet20]
-    per_category: 50
-    methods: [riskydiff, unguided]
-    retrain: {seeds: 3, train: {recipe: finetune, epochs: 1, lr: 1e-4}}
+    transfer: [resnet56]
+    per_category: 30
+    methods:
+      riskydiff:
+      unguided:
+      floor: {retakes: [0, 2]}
+    retrain:
+      methods: [riskydiff, unguided]
+      mixup: null
+      train: {recipe: finetune, epochs: 1, lr: 1e-4}

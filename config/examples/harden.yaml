@@ -7,6 +7,7 @@ datasets:
     limit: {train: 1000}
     # Fitted on these 1,000 training images and the 2,000 for validation.
     judge: {model: "builtin:judge-cnn", train: {epochs: 30}}
+    holder: {model: "builtin:judge-cnn", train: {epochs: 30}} # on the 1,000 alone
 
 classifiers:
   cnn: {model: "builtin:small-cnn", train: {epochs: 30}}
@@ -20,7 +21,7 @@ experiments:
     per_category: 50 # candidates in each round; an arm adds 250 of the 500, failures first
     methods:
       # With no classifier-free guidance, samples vary more.
-      riskydiff: {cfg: 1, scale: 3, finishing_steps: 0}
+      riskydiff: {cfg: 1, stop_below: 0.2, finishing_steps: 0}
       unguided: {cfg: 1}
     retrain: {seeds: 5, rounds: 4, images: 1000, real: 1000}
 
