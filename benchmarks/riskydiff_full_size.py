@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 import torch
 from common import show
@@ -93,7 +94,8 @@ class FlopCount(TorchDispatchMode):
 def teraflops(call: Callable[[], object]) -> float:
     # On tensors without data, and with attention spelled out as the products that it is.
     without_data = FakeTensorMode(allow_non_fake_inputs=True)
-    with without_data, sdpa_kernel(SDPBackend.MATH), FlopCount() as count:
+    all_finite = patch.object(torch.Tensor, "isfinite", lambda _: np.True_)
+    with without_data, all_finite, sdpa_kernel(SDPBackend.MATH), FlopCount() as count:
         call()
     return count.total / 1e12
 
