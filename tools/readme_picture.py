@@ -10,7 +10,7 @@ PICTURE = Path("docs/demo-report.png")
 
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-    page = browser.new_page(viewport={"width": 1100, "height": 700})
+    page = browser.new_page(viewport={"width": 1200, "height": 700})
     page.goto(Path("results/demo/report.html").resolve().as_uri())
-    page.locator("#summary .columns").first.screenshot(path=PICTURE)
+    page.locator("#summary .made").first.screenshot(path=PICTURE)
 Image.open(PICTURE).convert("RGB").quantize(128).save(PICTURE, optimize=True)
