@@ -203,8 +203,9 @@ class Exhibits:
             self._figure(name, title=spec.title, kind=spec.kind, spec=spec, panels=panels)
 
     def _inspection(self, spec: FigureSpec, result: jobs.Result) -> Path:
-        first_shard = self.graph.inputs(result.scores)[0]
-        shard = self.graph.nodes[first_shard].job
+        scoring = self.graph.nodes[result.scores].job
+        assert isinstance(scoring, jobs.Score)
+        shard = self.graph.nodes[scoring.manifests[0]].job
         assert isinstance(shard, jobs.Shard)
         job = jobs.Inspect(kind=spec.kind, images=spec.images, shard=shard, scores=result.scores)
         return self.graph.add("inspect", slug(spec.kind, key=job.model_dump(mode="json")), job)
