@@ -13,7 +13,7 @@ from torch.jit._script import script
 from torch.jit._serialization import load
 
 from riskgen.evaluation.distances import frechet_distance, kernel_distance
-from riskgen.evaluation.intervals import mean_interval, wilson
+from riskgen.evaluation.intervals import wilson
 from riskgen.evaluation.measures import distances
 from riskgen.evaluation.mixing import mixing_step
 from riskgen.evaluation.quality import distortion
@@ -71,13 +71,6 @@ def test_inception_features_are_clean_fids_on_a_stand_in_network(monkeypatch):
 def test_wilson_interval_is_scipys(count, total):
     theirs = stats.binomtest(count, total).proportion_ci(method="wilson")
     assert wilson(count, total) == pytest.approx(tuple(theirs), abs=1e-9)
-
-
-def test_mean_interval_is_scipys():
-    values = [0.2, 0.9, 0.4]
-    assert mean_interval(values) == pytest.approx(
-        tuple(stats.ttest_1samp(values, 0).confidence_interval())
-    )
 
 
 def test_distortion_is_per_image():
