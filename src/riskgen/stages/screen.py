@@ -27,6 +27,7 @@ def screen(job: jobs.Screen, context: Context) -> None:
     data, started = Dataset.load(job.data), time.perf_counter()
     material = material_of(job, data, context)
     choose, pool = chooser_of(source_of(job), material), data.pool()
+    identity = screening_identity(job, data)
     parts, embeds = [], []
     for label in data.card.labels:
         ids = sample_ids(label, job.per_category)
@@ -37,7 +38,7 @@ def screen(job: jobs.Screen, context: Context) -> None:
         part = pd.DataFrame({"sample_id": ids, "screening": starts.screening})
         if starts.origins is None:
             embeds.append(starts.inputs(material.pool).numpy())
-            part = part.assign(source_id="", source_file="", input=screening_identity(job, data))
+            part = part.assign(source_id="", source_file="", input=identity)
         else:
             pictures = (to_pixels(material.pool.read([at]))[0] for at in starts.origins)
             saved = saved_sources(pictures, Path(job.store))
