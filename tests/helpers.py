@@ -25,7 +25,8 @@ from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import as_saved
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
-from riskgen.study.config import Compute, DatasetSpec
+from riskgen.study.config import Compute
+from riskgen.study.datasets import DatasetSpec
 from riskgen.study.experiments import MethodRow
 from riskgen.study.load import load_study
 

@@ -26,7 +26,9 @@ from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import as_saved, to_tensor
 from riskgen.sources.interface import Chooser, Material, Photos, chooser_of, sample_ids
 from riskgen.stages.context import run_job
-from riskgen.study.config import ClassifierSpec, Compute, DiffusionSpec
+from riskgen.study.classifiers import ClassifierSpec
+from riskgen.study.config import Compute
+from riskgen.study.diffusion import DiffusionSpec
 from riskgen.study.experiments import MAX_SAMPLES, MethodRow
 from riskgen.study.load import validated
 from riskgen.study.pilot import Pilot

@@ -15,7 +15,8 @@ from riskgen.errors import UserError, some
 from riskgen.models.cards import ClassifierCard
 from riskgen.planning.origins import dataset_origin
 from riskgen.runtime.secrets import without_secrets
-from riskgen.study.config import RESULTS, DatasetSpec
+from riskgen.study.config import RESULTS
+from riskgen.study.datasets import DatasetSpec
 from riskgen.study.load import load_study, read_study_file
 
 MOST_IMAGES = 64

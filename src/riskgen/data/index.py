@@ -23,7 +23,7 @@ from riskgen.data.listing import Entry, Listing
 from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE, divide
 from riskgen.data.spreadsheet import without_formulas
 from riskgen.errors import UserError, some
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 from riskgen.study.jobs import Index
 
 MAX_IMAGES = 20_000_000

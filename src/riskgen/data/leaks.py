@@ -6,7 +6,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from riskgen.errors import UserError, some
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 # Of two copies of an image, the one that measures is kept.
 KEEP_FIRST = {"test": 0, "unseen": 0, "val": 1, "train": 2, "": 3}

@@ -9,7 +9,7 @@ from riskgen.data.leaks import twins_on_one_side, without_copies
 from riskgen.data.twins import twin_pairs
 from riskgen.errors import UserError, some, suggest
 from riskgen.runtime.seeds import derive_seed
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 from riskgen.study.jobs import Needs
 
 # With fewer images in the median class, halving the folder would leave neither half useful.

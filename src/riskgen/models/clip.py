@@ -15,7 +15,8 @@ from riskgen.errors import UserError
 from riskgen.models.classifier import framed
 from riskgen.models.pretrained import load_pretrained
 from riskgen.runtime.devices import Hardware
-from riskgen.study.config import OPEN_CLIP_FILE, Compute
+from riskgen.study.config import Compute
+from riskgen.study.diffusion import OPEN_CLIP_FILE
 
 SAME_MODEL_COSINE = 0.999
 

@@ -12,7 +12,9 @@ from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
 from riskgen.study.backbones import Ability
-from riskgen.study.config import SHIPPED_HOLDER, SHIPPED_JUDGE, ClassifierSpec, DiffusionSpec, Study
+from riskgen.study.classifiers import SHIPPED_HOLDER, SHIPPED_JUDGE, ClassifierSpec
+from riskgen.study.config import Study
+from riskgen.study.diffusion import DiffusionSpec
 from riskgen.study.experiments import Experiment
 from riskgen.study.load import validated
 from riskgen.study.training import Training

@@ -8,7 +8,8 @@ from pathlib import Path
 from riskgen.errors import UserError, suggest
 from riskgen.runtime.files import WEIGHT_SUFFIXES
 from riskgen.study.backbones import part_config
-from riskgen.study.config import OPEN_CLIP_FILE, ClassifierSpec, DiffusionSpec, TextTower
+from riskgen.study.classifiers import ClassifierSpec
+from riskgen.study.diffusion import OPEN_CLIP_FILE, DiffusionSpec, TextTower
 from riskgen.study.jobs import INCEPTION_FILE, Download
 from riskgen.study.schema import local
 

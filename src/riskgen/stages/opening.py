@@ -28,7 +28,7 @@ from riskgen.runtime.user_code import files_read
 from riskgen.stages.context import Context
 from riskgen.stages.download import TORCHVISION_FILE
 from riskgen.study import jobs
-from riskgen.study.config import ClassifierSpec
+from riskgen.study.classifiers import ClassifierSpec
 
 PROBE_SIDE, MOST_SMALL_SIDE = 224, 64
 # Models resize to little more than their size, so far more is an edit half made.

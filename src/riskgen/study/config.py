@@ -2,32 +2,22 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from riskgen.errors import suggest
+from riskgen.study.classifiers import ClassifierSpec
+from riskgen.study.datasets import DatasetSpec
+from riskgen.study.diffusion import DiffusionSpec
 from riskgen.study.exhibits import FigureSpec, TableSpec
 from riskgen.study.experiments import Experiment
 from riskgen.study.schema import (
-    Channels,
-    Count,
     Few,
     Names,
-    Number,
-    Positive,
     Settings,
-    Share,
-    Size,
-    local,
 )
-from riskgen.study.training import BackboneTraining, Training
 
 RESULTS = Path("results")
-OPEN_CLIP_FILE = "open_clip_model.safetensors"
-# Builtin models that come with their weights.
-SHIPPED_JUDGE, SHIPPED_HOLDER = "builtin:fashion-judge", "builtin:fashion-holder"
-MODEL_FORMS = ("builtin", "torchvision", "timm", "hf", "python", "export", "probe")
 
 
 class Compute(Settings):
@@ -38,162 +28,6 @@ class Compute(Settings):
     batch_size: Few | None = None
     threads: Few | None = None
     reserve_gpus: bool | None = None
-
-
-class ClassifierSpec(Settings):
-    model: str
-    dataset: str | None = None
-    weights: str | None = None
-    revision: str | None = None
-    size: Size | None = None
-    resize: Few | Literal["squash"] | None = None
-    interpolation: Literal["bilinear", "bicubic"] | None = None
-    mean: Channels[Number] | None = None
-    std: Channels[Positive] | None = None
-    classes: list[str] | str | None = None
-    cam_layer: str | None = None
-    # For a judge: a SigLIP model, which knows classes by name and so can say "something else".
-    namer: str | None = None
-    train: Training | None = None
-    min_accuracy: Share | None = None
-
-    shorthand = "model"
-
-    @field_validator("model")
-    @classmethod
-    def _has_a_form(cls, model: str) -> str:
-        form, _, name = model.partition(":")
-        if form not in MODEL_FORMS or not name:
-            forms = [f"{each}:{name or model}" for each in MODEL_FORMS]
-            raise ValueError(f"'{model}' is not FORM:NAME. {suggest(model, forms)}")
-        if form == "python" and ":" not in name:
-            raise ValueError("write it as python:FILE:FUNCTION")
-        return model
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _with_its_own_recipe(cls, given: Any, validate: Any) -> "ClassifierSpec":
-        """`train: {epochs: 3}` changes the recipe that suits the model, not a general one."""
-        train = given.get("train") if isinstance(given, dict) else None
-        if isinstance(train, dict) and "recipe" not in train:
-            recipe = validate(given | {"train": None}).default_recipe
-            given = given | {"train": train | {"recipe": recipe}}
-        return validate(given)
-
-    @model_validator(mode="after")
-    def _normalisation_is_whole(self) -> "ClassifierSpec":
-        if (self.mean is None) != (self.std is None):
-            raise ValueError("give both mean and std, or neither")
-        if self.mean and self.std and {len(self.mean), len(self.std)} not in ({1}, {3}):
-            raise ValueError("mean and std take three numbers each, or one for a greyscale model")
-        return self
-
-    @property
-    def form(self) -> str:
-        return self.model.partition(":")[0]
-
-    @property
-    def name(self) -> str:
-        return self.model.partition(":")[2]
-
-    @property
-    def named_weights(self) -> bool:
-        """Whether `weights` is one of torchvision's names rather than a file."""
-        named = re.fullmatch(r"DEFAULT|IMAGENET1K_\w+", self.weights or "")
-        return self.form == "torchvision" and bool(named)
-
-    @property
-    def has_weights(self) -> bool:
-        tagged = self.form == "timm" and "." in self.name
-        return bool(self.weights) or tagged or self.shipped or self.form in ("hf", "export")
-
-    @property
-    def shipped(self) -> bool:
-        return self.model in (SHIPPED_JUDGE, SHIPPED_HOLDER)
-
-    @property
-    def weights_source(self) -> str | None:
-        """Equal for two models that start from the same trained weights."""
-        if self.named_weights:
-            return f"{self.name} {self.weights}"
-        source = self.weights or (self.name if self.has_weights or self.form == "probe" else None)
-        return source and str(local(source).resolve())
-
-    @property
-    def default_recipe(self) -> str:
-        if self.has_weights:
-            return "finetune"
-        if self.model.startswith("builtin:small"):
-            return "small"
-        return {"builtin:judge-cnn": "judge"}.get(
-            self.model, "probe" if self.form == "probe" else "scratch"
-        )
-
-    @property
-    def may_have_other_classes(self) -> bool:
-        """Whether it may give answers that its dataset has no class for."""
-        return bool(self.classes) or not self.may_train or self.form == "python"
-
-    @property
-    def may_train(self) -> bool:
-        return self.train is not None or not self.has_weights
-
-
-class DatasetSpec(Settings):
-    path: str
-    attribute: str | None = None
-    file_column: str | None = None
-    label_column: str | None = None
-    categories: Names | None = None
-    prompts: dict[str, str] = Field(default_factory=dict)
-    domains: bool | None = None
-    train_domains: Names | None = None
-    holdout: dict[Literal["val", "test"], Share] = Field(default_factory=dict)
-    limit: dict[Literal["train", "val", "test", "unseen"], Count] = Field(default_factory=dict)
-    exclude: Names = Field(default_factory=list)
-    duplicates: Literal["stop", "drop"] = "stop"
-    judge: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
-    holder: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
-
-    shorthand = "path"
-
-
-class TextTower(Settings):
-    """An open_clip model whose visual tower is the backbone's image encoder."""
-
-    model: str
-    path: str
-    revision: str | None = None
-
-
-class IpAdapter(Settings):
-    """Two places within a hub repository or folder. The defaults suit Stable Diffusion 1.5."""
-
-    path: str = "h94/IP-Adapter"
-    weights: str = "models/ip-adapter_sd15.safetensors"
-    image_encoder: str = "models/image_encoder"
-    revision: str | None = None
-
-    shorthand = "weights"
-
-
-class DiffusionSpec(Settings):
-    path: str | None = None
-    revision: str | None = None
-    text_tower: TextTower | None = None
-    ip_adapter: IpAdapter | None = None
-    tiny_autoencoder: str | None = None
-    # Of attention in an OpenAI checkpoint, which does not record it.
-    head_width: Few = 64
-    train: BackboneTraining | None = None
-
-    shorthand = "path"
-
-    @model_validator(mode="after")
-    def _has_one_origin(self) -> "DiffusionSpec":
-        if (self.path is None) == (self.train is None):
-            raise ValueError("give either `path` or `train`")
-        return self
 
 
 class Study(Compute):

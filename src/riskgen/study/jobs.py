@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel
 
 from riskgen.study.backbones import Ability
-from riskgen.study.config import ClassifierSpec, DatasetSpec
+from riskgen.study.classifiers import ClassifierSpec
+from riskgen.study.datasets import DatasetSpec
 from riskgen.study.exhibits import FigureSpec, TableSpec
 from riskgen.study.experiments import MethodRow
 from riskgen.study.method_settings import Choosing

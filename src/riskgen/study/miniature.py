@@ -2,7 +2,10 @@
 
 import itertools
 
-from riskgen.study.config import ClassifierSpec, DatasetSpec, DiffusionSpec, Study
+from riskgen.study.classifiers import ClassifierSpec
+from riskgen.study.config import Study
+from riskgen.study.datasets import DatasetSpec
+from riskgen.study.diffusion import DiffusionSpec
 from riskgen.study.experiments import Experiment, MethodRow
 from riskgen.study.training import Training
 

@@ -15,7 +15,7 @@ from riskgen.data.layouts.parquet import parquet
 from riskgen.data.listing import Listing
 from riskgen.data.synsets import imagenet_lemmas
 from riskgen.errors import UserError
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 LAYOUTS = (fashion, cifar, imagenet_validation, celeba, nico, parquet, label_table, class_folders)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from riskgen.data.listing import Entry, Listing, first_existing, folded
 from riskgen.errors import UserError, suggest
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 ANNOTATIONS = "CelebAMask-HQ-attribute-anno.txt"
 

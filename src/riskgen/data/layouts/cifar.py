@@ -8,7 +8,7 @@ from typing import Any
 from riskgen.data.images import encode_png
 from riskgen.data.listing import Entry, Listing
 from riskgen.errors import UserError
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 # Folder: the file of names, the prefix of its keys, and each batch's split.
 FORMS = {

@@ -8,7 +8,7 @@ import numpy as np
 from riskgen.data.images import encode_png
 from riskgen.data.listing import Entry, Listing
 from riskgen.errors import UserError, suggest
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 NAMES = [
     *("T-shirt", "trousers", "pullover", "dress", "coat"),

@@ -17,7 +17,7 @@ from riskgen.data.listing import (
     subfolders,
 )
 from riskgen.errors import UserError, some
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 ClassFolder = tuple[Path, str, str]  # folder, split, domain
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from riskgen.data.listing import Entry, Listing, first_existing, images_below
 from riskgen.errors import UserError
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 IMAGE_FOLDERS = ("ILSVRC/Data/CLS-LOC/val", "val", "ILSVRC2012_img_val", ".")
 

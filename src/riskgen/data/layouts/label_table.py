@@ -9,7 +9,7 @@ from pathlib import Path
 from riskgen.data.listing import SPLIT_NAMES, Entry, Listing, first_existing, folded, is_image
 from riskgen.data.spreadsheet import Row, read_rows
 from riskgen.errors import UserError, some
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 HEADINGS = {
     "file": ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "img"),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from riskgen.data.listing import Entry, Listing, first_existing
 from riskgen.errors import UserError
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 
 def nico(root: Path, spec: DatasetSpec) -> Listing | None:

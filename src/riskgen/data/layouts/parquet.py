@@ -6,7 +6,7 @@ from pathlib import Path
 
 from riskgen.data.listing import Entry, Listing, split_named_in
 from riskgen.errors import UserError, some
-from riskgen.study.config import DatasetSpec
+from riskgen.study.datasets import DatasetSpec
 
 
 def parquet(path: Path, spec: DatasetSpec) -> Listing | None:

@@ -1,0 +1,32 @@
+"""The keys of a dataset in a study file."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from riskgen.study.classifiers import ClassifierSpec
+from riskgen.study.schema import (
+    Count,
+    Names,
+    Settings,
+    Share,
+)
+
+
+class DatasetSpec(Settings):
+    path: str
+    attribute: str | None = None
+    file_column: str | None = None
+    label_column: str | None = None
+    categories: Names | None = None
+    prompts: dict[str, str] = Field(default_factory=dict)
+    domains: bool | None = None
+    train_domains: Names | None = None
+    holdout: dict[Literal["val", "test"], Share] = Field(default_factory=dict)
+    limit: dict[Literal["train", "val", "test", "unseen"], Count] = Field(default_factory=dict)
+    exclude: Names = Field(default_factory=list)
+    duplicates: Literal["stop", "drop"] = "stop"
+    judge: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
+    holder: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
+
+    shorthand = "path"
