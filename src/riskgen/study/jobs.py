@@ -67,6 +67,9 @@ class Index(Job):
     spec: DatasetSpec
     needs: Needs
     seed: int
+    unlabelled: Path | None = None
+    # By a real image's sha256: the class that the user gave it, or None to leave it out.
+    reviews: dict[str, str | None] = {}
     sample: int | None = None  # `riskgen check` reads only about this many images
 
 
