@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class Entry(NamedTuple):
     content: Path | bytes  # an image file, or an encoded image out of an archive
     split: str = ""
     domain: str = ""
+    group: str = ""  # images that share one stay in one split
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Listing:
         if name in self.keys:
             return name
         keys = [key for key in self.keys if folded(name) in (folded(key), folded(self.name(key)))]
+        keys = keys or [key for key in self.keys if plain_label(key) == plain_label(name)]
         if len(keys) > 1:
             raise UserError(f"'{name}' could be {' or '.join(keys)}. Name one of those.")
         if not keys:
@@ -74,6 +77,13 @@ def composed(name: str) -> str:
 
 def folded(name: str) -> str:
     return " ".join(composed(name).replace("_", " ").casefold().split())
+
+
+def plain_label(cell: str) -> str:
+    """A spreadsheet's 3.0, 03 and 3E+00 are all class 3."""
+    label = re.sub(r"^\N{MINUS SIGN}(\d+)$|^(\d+)-$", r"-\1\2", cell)
+    whole = re.fullmatch(r"[+-]?\d+([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label)
+    return str(int(Decimal(label.replace(",", ".")))) if whole else label
 
 
 def split_named_in(name: str) -> str:

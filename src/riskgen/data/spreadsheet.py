@@ -35,8 +35,13 @@ def read_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
 
 def _split(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = ((reader.line_num, [composed(cell).strip() for cell in cells]) for cells in reader)
+    rows = ((reader.line_num, [_as_meant(cell) for cell in cells]) for cells in reader)
     return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _as_meant(cell: str) -> str:
+    """Without padding, or the apostrophe that `inert` adds."""
+    return re.sub(r"^'(?=[=+@-])", "", composed(cell).strip())
 
 
 def inert(text: str) -> str:

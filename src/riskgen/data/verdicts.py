@@ -3,22 +3,36 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 from pydantic import BaseModel
 
+from riskgen.data.listing import folded, plain_label
 from riskgen.data.spreadsheet import read_rows
 from riskgen.errors import UserError, some
 from riskgen.runtime.files import file_hash, write_text
 from riskgen.study.schema import local
 
-ACCEPT, REJECT = "accept", "reject"
+ACCEPT, REJECT, RELABEL = "accept", "reject", "relabel"
+REAL, MADE = "real", "made"
+AS_IT_IS = ""  # the review of a real image that keeps its label
 SPELLINGS = {
     **dict.fromkeys([ACCEPT, "accepted", "yes", "y", "true", "1"], ACCEPT),
     **dict.fromkeys([REJECT, "rejected", "no", "n", "false", "0"], REJECT),
+    **dict.fromkeys([RELABEL, "relabelled", "relabeled"], RELABEL),
 }
 COLUMNS = ("sha256", "verdict")
+OPTIONAL_COLUMNS = ("kind", "label")
 TYPED_FILE = "typed-verdicts.csv"
+
+
+class Verdict(NamedTuple):
+    line: int
+    image: str
+    verdict: str
+    kind: str
+    label: str
 
 
 class Shown(BaseModel):
@@ -82,24 +96,57 @@ def read_verdicts(files: Sequence[Path]) -> dict[str, str]:
     return verdicts
 
 
+def read_reviews(files: Sequence[Path]) -> dict[str, str | None]:
+    """By a real image's hash: the class that it was given, AS_IT_IS, or None to leave it out."""
+    reviews: dict[str, str | None] = {}
+    for file in files:
+        for line, image, verdict, kind, label in _verdicts_of(file):
+            if kind != REAL:
+                continue
+            if verdict == RELABEL and not label:
+                raise UserError(f"{file}, line {line}: relabel needs a class in the column label.")
+            review = None if verdict == REJECT else label
+            earlier = reviews.setdefault(image, review)
+            if len({each and folded(plain_label(each)) for each in (earlier, review)}) > 1:
+                raise UserError(
+                    f"{file}, line {line}: this image has two verdicts that differ. Look for "
+                    f"{image[:12]} in {some(files)}."
+                )
+    return reviews
+
+
 def entries_of(file: Path) -> Iterable[tuple[int, str, str]]:
+    """The verdicts on made images. One that shows another class does not deserve its label."""
+    for line, image, verdict, kind, _ in _verdicts_of(file):
+        if kind == MADE:
+            yield line, image, ACCEPT if verdict == ACCEPT else REJECT
+
+
+def _verdicts_of(file: Path) -> Iterable[Verdict]:
     rows = read_rows(file, lambda cells: any(map(_is_hash, cells)) or _is_header(cells))
     start = next((at for at, (_, cells) in enumerate(rows) if _is_header(cells)), None)
     if start is None:
         raise UserError(f"{file} needs a header with the columns sha256 and verdict.")
-    header = [cell.lower() for cell in rows[start][1]]
-    if any(header.count(name) > 1 for name in COLUMNS):
-        raise UserError(f"{file} has two columns named sha256 or verdict. Remove one.")
-    for line, cells in rows[start + 1 :]:
-        record = dict(zip(header, map(str.lower, cells), strict=False))
-        image, verdict = (record.get(name, "") for name in COLUMNS)
-        if not verdict or _is_header(cells):
+    header: list[str] = []
+    for line, cells in rows[start:]:
+        place = f"{file}, line {line}"
+        if _is_header(cells):  # again wherever files were pasted together
+            header = [cell.lower() for cell in cells]
+            for name in [*COLUMNS, *(OPTIONAL_COLUMNS if "kind" in header else ())]:
+                if header.count(name) > 1:
+                    raise UserError(f"{file} has two columns named {name}. Remove one.")
+            continue
+        record = dict(zip(header, cells, strict=False))
+        image, verdict, kind = (record.get(name, "").lower() for name in (*COLUMNS, "kind"))
+        if not verdict:
             continue
         if not _is_hash(image):
-            raise UserError(f"{file}, line {line}: '{image}' is not an image's sha256.")
+            raise UserError(f"{place}: '{image}' is not an image's sha256.")
         if verdict not in SPELLINGS:
-            raise UserError(f"{file}, line {line}: write accept or reject, not '{verdict}'.")
-        yield line, image, SPELLINGS[verdict]
+            raise UserError(f"{place}: write accept or reject (or relabel), not '{verdict}'.")
+        if kind not in ("", REAL, MADE):
+            raise UserError(f"{place}: the kind is real or made, not '{kind}'.")
+        yield Verdict(line, image, SPELLINGS[verdict], kind or MADE, record.get("label", ""))
 
 
 def _is_header(cells: list[str]) -> bool:

@@ -3,10 +3,17 @@
 import re
 import unicodedata
 from collections import Counter
-from decimal import Decimal
 from pathlib import Path
 
-from riskgen.data.listing import SPLIT_NAMES, Entry, Listing, first_existing, folded, is_image
+from riskgen.data.listing import (
+    SPLIT_NAMES,
+    Entry,
+    Listing,
+    first_existing,
+    folded,
+    is_image,
+    plain_label,
+)
 from riskgen.data.spreadsheet import Row, read_rows
 from riskgen.errors import UserError, some
 from riskgen.study.datasets import DatasetSpec
@@ -130,8 +137,5 @@ def _entry(table: Path, line: int, values: dict[str, str]) -> Entry:
         raise UserError(f"{place}: {name} has no label.")
     if split and split.lower() not in SPLIT_NAMES:
         raise UserError(f"{place}: the split '{split}' is not train, val or test.")
-    label = re.sub(r"^\N{MINUS SIGN}(\d+)$|^(\d+)-$", r"-\1\2", label)
-    if whole := re.fullmatch(r"[+-]?\d+([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label):
-        # A spreadsheet's 3.0, 03 and 3E+00 are all class 3.
-        label = str(int(Decimal(whole[0].replace(",", "."))))
+    label = plain_label(label)
     return Entry(name, label, file, SPLIT_NAMES.get(split.lower(), ""), values.get("domain", ""))
