@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,9 @@ from riskgen.data.images import decode
 from riskgen.errors import UserError
 
 OUTSIDE_FOLDER = "outside"
+TABLE_FILE, UNLABELLED_FILE = "index.parquet", "unlabelled.parquet"
+UNLABELLED, REJECTED = "unlabelled", "rejected"  # splits
+NO_LABEL = -1
 CACHE_BYTES = 256 * 2**20
 # Below this many pixels, handing an image to a thread costs more than decoding it.
 THREADED_PIXELS = 96 * 96
@@ -35,23 +38,33 @@ class DatasetCard(BaseModel):
     counts: dict[str, int]  # by split
     notes: list[str]
     sha256: str
+    unlabelled: int = 0
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`table` has a row per image: id, digest, file, offset, length, label, domain, split,
-    its place among the thumbnails, and `fitting`: whether it is one of `validation()`.
+    """`table` has a row per image: id, sha256 (of its pixels), digest (the start of that), file,
+    offset, length, label, domain, group, split, its place among the thumbnails, and `fitting`:
+    whether it is one of `validation()`. Where a person has `reviewed` an image, `label` is theirs
+    and `given_label` the dataset's, or its split is "rejected".
+
+    `unlabelled` has the same columns, with the split "unlabelled" and, until reviewed, label -1.
     """
 
     table: pd.DataFrame
     card: DatasetCard
+    unlabelled: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":
-        table = pd.read_parquet(folder / "index.parquet")
+        table = pd.read_parquet(folder / TABLE_FILE)
         # Images that came packed in archives were copied, one after another, into one file.
         table["file"] = table["file"].fillna(str(folder / "images.bin"))
-        return cls(table, cls.read_card(folder))
+        if (folder / UNLABELLED_FILE).exists():
+            return cls(table, cls.read_card(folder), pd.read_parquet(folder / UNLABELLED_FILE))
+        # An earlier release wrote this index.
+        table = table.assign(sha256="", group="", given_label=table["label"], reviewed=False)
+        return cls(table, cls.read_card(folder), table.iloc[:0])
 
     @staticmethod
     def read_card(folder: Path) -> DatasetCard:

@@ -1,27 +1,34 @@
 """From any layout to one table, with every image decoded once and identified by its pixels."""
 
 import hashlib
-import itertools
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from riskgen.data import thumbnails
-from riskgen.data.dataset import OUTSIDE_FOLDER, Category, DatasetCard, read_bytes
-from riskgen.data.images import decode, save_png
+from riskgen.data.dataset import (
+    NO_LABEL,
+    OUTSIDE_FOLDER,
+    TABLE_FILE,
+    UNLABELLED,
+    UNLABELLED_FILE,
+    Category,
+    DatasetCard,
+)
+from riskgen.data.images import save_png
 from riskgen.data.layouts import list_dataset
 from riskgen.data.listing import Entry, Listing
+from riskgen.data.reading import Reader, decoded
+from riskgen.data.reviews import about_reviews, with_reviews
 from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE, divide
 from riskgen.data.spreadsheet import without_formulas
+from riskgen.data.unlabelled import new_pictures, unlabelled_entries
 from riskgen.errors import UserError, some
 from riskgen.study.datasets import DatasetSpec
 from riskgen.study.jobs import Index
@@ -30,11 +37,6 @@ MAX_IMAGES = 20_000_000
 TWINS_FILE = "twins.csv"
 LEAST_SIDE = 6  # SSIM's window needs this many
 OUTSIDE_IMAGES, OUTSIDE_SIDE = 250, 448
-CHUNK = 256
-COLUMNS = [
-    *("id", "label", "split", "domain", "digest", "height", "width"),
-    *("file", "offset", "length", "thumbnail"),
-]
 
 
 def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
@@ -45,11 +47,14 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
     folder.mkdir(parents=True)
     label_of = {listing.keys[label]: label for label in labels}
     listed: Counter[tuple[str, ...]] = Counter()
+    others: Counter[tuple[str, ...]] = Counter()
     quota = max(MIN_PER_CLASS_TO_DIVIDE, job.sample // len(labels)) if job.sample else MAX_IMAGES
     with (folder / "images.bin").open("wb") as pack, (folder / thumbnails.FILE).open("wb") as small:
-        entries = _chosen(listing.entries(), label_of, spec, quota, listed)
-        parts = list(_inspected(entries, label_of, pack, small, threads))
-    table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=COLUMNS)
+        reader = Reader(pack, small, threads)
+        table = reader.table(_chosen(listing.entries(), label_of, spec, quota, listed), label_of)
+        entries = unlabelled_entries(job.unlabelled)
+        entries = _chosen(entries, [""], spec, job.sample or MAX_IMAGES, others)
+        unlabelled = reader.table(entries, {"": NO_LABEL}).assign(fitting=False)
     if empty := sorted(set(labels) - set(table["label"])):
         raise UserError(
             f"{path}: no images of class {some(repr(listing.keys[label]) for label in empty)}. "
@@ -68,9 +73,20 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
         thumbnails.real_thumbnails(folder),
     )
     table, repeats = divide(table, small_copies, spec, job.needs, seed, notes)
-    without_formulas(repeats).to_csv(folder / TWINS_FILE, index=False)
     if len(repeats):
         notes.append(_about_repeats(repeats, name))
+    unread = others.total() - len(unlabelled)
+    unlabelled, known = new_pictures(unlabelled, table, small_copies, job.seed)
+    if len(known):
+        notes.append(
+            f"{len(known)} unlabelled images repeat a labelled image or each other and are left "
+            f"out; work/data/{name}/{TWINS_FILE} lists them."
+        )
+    without_formulas(pd.concat([repeats, known])).to_csv(folder / TWINS_FILE, index=False)
+    table, unlabelled = (
+        with_reviews(each, job.reviews, listing, labels) for each in (table, unlabelled)
+    )
+    notes += about_reviews(table, unlabelled)
     sizes = table[["height", "width"]]
     identity = pd.util.hash_pandas_object(table[["digest", "label", "split"]], index=False)
     card = DatasetCard(
@@ -85,8 +101,10 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
         counts=table["split"].value_counts().to_dict(),
         notes=notes,
         sha256=hashlib.sha256(identity.to_numpy().tobytes()).hexdigest(),
+        unlabelled=unread + int((unlabelled["split"] == UNLABELLED).sum()),
     )
-    table.to_parquet(folder / "index.parquet")
+    table.to_parquet(folder / TABLE_FILE)
+    unlabelled[table.columns].to_parquet(folder / UNLABELLED_FILE)
     (folder / "card.json").write_text(card.model_dump_json(indent=1), encoding="utf-8")
 
 
@@ -103,7 +121,7 @@ def _save_outsiders(listing: Listing, chosen: set[str], folder: Path) -> None:
             and counts[entry.key] * outside < OUTSIDE_IMAGES
         ):
             with suppress(UserError):  # the study does not depend on these files
-                (image := _decoded(entry)).thumbnail((OUTSIDE_SIDE, OUTSIDE_SIDE))
+                (image := decoded(entry)).thumbnail((OUTSIDE_SIDE, OUTSIDE_SIDE))
                 save_png(np.asarray(image), folder / f"{counts.total()}.png")
                 counts[entry.key] += 1
 
@@ -139,40 +157,3 @@ def _chosen(
             listed[group := (entry.key, entry.split, entry.domain)] += 1
             if listed[group] <= quota:
                 yield entry
-
-
-def _inspected(
-    entries: Iterator[Entry],
-    label_of: dict[str, int],
-    pack: BinaryIO,
-    small: BinaryIO,
-    threads: int,
-) -> Iterator[pd.DataFrame]:
-    with ThreadPoolExecutor(threads) as pool:
-        while chunk := list(itertools.islice(entries, CHUNK)):
-            rows = []
-            facts = (pool.map if threads > 1 else map)(_inspect, chunk)
-            for entry, (*fact, thumbnail) in zip(chunk, facts, strict=True):
-                if isinstance(entry.content, Path):
-                    place: tuple[str | None, int, int] = (str(entry.content), 0, -1)
-                else:
-                    place = (None, pack.tell(), pack.write(entry.content))
-                label, number = label_of[entry.key], small.tell() // thumbnails.VALUES
-                small.write(thumbnail)
-                rows.append((entry.id, label, entry.split, entry.domain, *fact, *place, number))
-            yield pd.DataFrame(rows, columns=COLUMNS).astype({"file": "str"})
-
-
-def _decoded(entry: Entry) -> Image.Image:
-    if isinstance(entry.content, Path):
-        return decode(read_bytes(str(entry.content)), str(entry.content))
-    return decode(entry.content, entry.id)
-
-
-def _inspect(entry: Entry) -> tuple[str, int, int, bytes]:
-    try:
-        image = _decoded(entry)
-    except UserError as error:
-        raise UserError(f"{error} Replace it, or list '{entry.id}' under `exclude`.") from None
-    digest = hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()
-    return digest[:16], image.height, image.width, thumbnails.thumbnail(image).tobytes()

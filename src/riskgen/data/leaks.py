@@ -27,7 +27,7 @@ def without_copies(table: pd.DataFrame, spec: DatasetSpec) -> tuple[pd.DataFrame
     repeat = copies.duplicated("digest")
     firsts = copies[~repeat].set_index("digest").loc[copies["digest"][repeat]]
     outcomes = np.where(torn[repeat], "both left out: two labels", "twin left out")
-    pairs = _listed(firsts, copies[repeat], "identical", outcomes)
+    pairs = listed_pairs(firsts, copies[repeat], "identical", outcomes)
     return table.drop(copies.index[repeat | torn]), pairs
 
 
@@ -50,13 +50,13 @@ def twins_on_one_side(
     pairs = np.where(leaks.to_numpy()[pairs[:, :1]], pairs[:, ::-1], pairs)
     out = leaks.to_numpy()[pairs].sum(1)
     outcomes = np.array(["kept together", "twin left out", "both left out"])[out]
-    return table[~leaks], _listed(
+    return table[~leaks], listed_pairs(
         table.iloc[pairs[:, 0]], table.iloc[pairs[:, 1]], "near", outcomes
     )
 
 
-def _listed(
-    first: pd.DataFrame, second: pd.DataFrame, likeness: str, outcomes: np.ndarray
+def listed_pairs(
+    first: pd.DataFrame, second: pd.DataFrame, likeness: str, outcomes: np.ndarray | str
 ) -> pd.DataFrame:
     sides = [side[column].to_numpy() for side in (first, second) for column in ("id", "split")]
     return pd.DataFrame(dict(zip(COLUMNS, [*sides, likeness, outcomes], strict=True)))

@@ -14,25 +14,41 @@ GRID, BLOCK = 4, 4096
 
 def twin_pairs(thumbnails: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Pairs of positions in `places`, which says where each image's thumbnail is."""
-    if len(places) < 3:
-        return np.zeros((0, 2), int)
-    blocks = np.array_split(np.arange(len(places)), -(-len(places) // BLOCK))
-    coarse = np.concatenate([_coarse(thumbnails[places[rows]]) for rows in blocks])
-    tree, pairs = KDTree(coarse), []
+    pairs = _search(thumbnails, places, places, itself=1)
+    return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)
+
+
+def twins_among(thumbnails: np.ndarray, places: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Sorted pairs of a position in `places` and one in `others`, which alone are the crowd."""
+    return np.unique(_search(thumbnails, places, others, itself=0), axis=0)
+
+
+def _search(
+    thumbnails: np.ndarray, places: np.ndarray, others: np.ndarray, itself: int
+) -> np.ndarray:
+    """`itself` is 1 where each image is among the others, and so its own nearest."""
+    pairs = [np.zeros((0, 2), int)]
+    if len(others) < 2 + itself or not len(places):
+        return pairs[0]
+    tree = KDTree(np.concatenate([_coarse(thumbnails[others[rows]]) for rows in _blocks(others)]))
 
     def nearest(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each image itself is among them."""
-        near = tree.query(coarse[rows], min(len(places), 1 + count), eps=2)[1]
-        gaps = thumbnails[places[near]].astype(np.float32) - thumbnails[places[rows], None]
+        own = thumbnails[places[rows]]
+        near = tree.query(_coarse(own), min(len(others), itself + count), eps=2)[1]
+        gaps = thumbnails[others[near]].astype(np.float32) - own[:, None]
         return near, np.sqrt(np.square(gaps).mean(2))
 
-    for block in blocks:
-        rows = block[(nearest(block, 2)[1] <= MOST_LEVELS).sum(1) > 1]
+    for block in _blocks(places):
+        rows = block[(nearest(block, 2)[1] <= MOST_LEVELS).sum(1) > itself]
         near, levels = nearest(rows, NEIGHBOURS)
-        crowd = np.sort(levels)[:, min(CROWD, levels.shape[1] - 1), None]
-        alike = (levels <= MOST_LEVELS) & (levels < CROWD_SHARE * crowd) & (near != rows[:, None])
+        crowd = np.sort(levels)[:, min(CROWD + itself, levels.shape[1]) - 1, None]
+        alike = (levels <= MOST_LEVELS) & (levels < CROWD_SHARE * crowd)
         pairs.append(np.stack([rows[alike.nonzero()[0]], near[alike]], 1))
-    return np.unique(np.sort(np.concatenate(pairs)), axis=0)
+    return np.concatenate(pairs)
+
+
+def _blocks(places: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(np.arange(len(places)), -(-len(places) // BLOCK))
 
 
 def _coarse(thumbnails: np.ndarray) -> np.ndarray:

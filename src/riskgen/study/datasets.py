@@ -15,6 +15,7 @@ from riskgen.study.schema import (
 
 class DatasetSpec(Settings):
     path: str
+    unlabelled: str | None = None
     attribute: str | None = None
     file_column: str | None = None
     label_column: str | None = None
