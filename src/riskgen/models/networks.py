@@ -15,6 +15,7 @@ from riskgen.errors import UserError, some, suggest
 from riskgen.models.architectures import ARCHITECTURES
 from riskgen.models.cards import Network
 from riskgen.models.checkpoints import aligned, load_into, read_weights
+from riskgen.models.timm_weights import downloaded_weights
 from riskgen.runtime.user_code import load_python
 
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -153,7 +154,7 @@ def _timm(name: str, network: Network) -> tuple[nn.Module, Declared]:
         raise UserError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
     options: dict[str, Any] = {"in_chans": network.channels}
     if network.origin and not network.weights:
-        file = {"file": str(network.origin / "model.safetensors")}
+        file = {"file": str(downloaded_weights(network.origin))}
         options |= {"pretrained": True, "pretrained_cfg_overlay": file}
     if network.size and timm.get_pretrained_cfg_value(name, "fixed_input_size"):
         options["img_size"] = network.size
