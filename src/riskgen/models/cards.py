@@ -76,6 +76,10 @@ class ClassifierCard(Card):
     # What a `python:` model read while it was built, each with its signature then.
     watched: dict[Path, str] = {}
     sha256: str
+    # Sentences for the user about how the model was read, where there was a choice.
+    notes: list[str] = []
+    # False for ONNX, and for TorchScript whose weights were frozen into constants.
+    can_be_trained: bool = True
 
     def can_weigh(self, other: "ClassifierCard", classes: int) -> list[bool]:
         """For each answer of another classifier, whether this one could give it too.

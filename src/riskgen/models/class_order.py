@@ -10,6 +10,10 @@ from riskgen.errors import UserError, some, suggest
 NO_OUTPUT = -1
 
 
+class OtherClasses(UserError):
+    """The model was made for other classes than the data has. A new last layer would fit it."""
+
+
 def match_classes(
     data: DatasetCard, outputs: int, given: list[str] | None, declared: list[str] | None
 ) -> tuple[list[int], list[str]]:
@@ -33,9 +37,9 @@ def match_classes(
     elif aliases:
         found = _by_name(data, aliases)
     else:
-        raise UserError(
+        raise OtherClasses(
             f"The model has {outputs} outputs, but the data has {len(data.labels)} classes. "
-            "List the model's classes in order under `classes`."
+            "List its `classes` in order, or add `train: finetune` to teach it yours."
         )
     others = sorted(set(range(outputs)) - set(found.values()))
     columns = [found.get(label, NO_OUTPUT) for label in range(len(data.classes))] + others
@@ -70,7 +74,7 @@ def _by_name(data: DatasetCard, aliases: list[list[str]]) -> dict[int, int]:
                 "Name its folder by synset id, or list the model's `classes`."
             )
         elif label in data.labels:
-            raise UserError(
+            raise OtherClasses(
                 f"The model has no class '{category.key}'. {suggest(category.name, outputs_of)} "
                 "List its `classes`, or add `train: finetune` to teach it yours."
             )

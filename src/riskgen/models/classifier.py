@@ -58,6 +58,20 @@ class Classifier(nn.Module):
             return NamingJudge(network, card.conventions, card.naming, hardware).on(hardware)
         return cls(network, card.conventions).on(hardware)
 
+    @classmethod
+    def with_weights(cls, folder: Path, weights: Path, hardware: Hardware) -> "Classifier":
+        """A study's classifier with other weights, and the same preprocessing and class order."""
+        if not weights.exists():
+            raise UserError(f"{weights} does not exist.")
+        card = ClassifierCard.read(folder)
+        network = build(card.network.model_copy(update={"weights": weights}))[0]
+        classifier = cls(network, card.conventions).requires_grad_(False).on(hardware)
+        blank = torch.zeros(2, 3, *classifier.view.size, device=hardware.device)
+        outputs = max(2, classifier.raw(blank).shape[1])
+        if outputs != (expected := max(card.conventions.columns or [outputs - 1]) + 1):
+            raise UserError(f"{weights} has {outputs} classes, but '{card.name}' has {expected}.")
+        return classifier
+
     def on(self, hardware: Hardware) -> "Classifier":
         if isinstance(self.network, Probe):
             hardware.frozen(self.network.trunk)

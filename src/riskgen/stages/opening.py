@@ -136,7 +136,7 @@ def _classes(
             data, classes, given, declared.class_names if classes == outputs else None
         )
     except UserError as error:
-        raise UserError(f"Classifier '{job.name}': {error}") from None
+        raise type(error)(f"Classifier '{job.name}': {error}") from None
 
 
 def _class_list(file: Path) -> list[str]:

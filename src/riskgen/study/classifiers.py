@@ -23,6 +23,10 @@ SHIPPED_JUDGE, SHIPPED_HOLDER = "builtin:fashion-judge", "builtin:fashion-holder
 MODEL_FORMS = ("builtin", "torchvision", "timm", "hf", "python", "export", "probe")
 
 
+def is_onnx(file: str) -> bool:
+    return file.lower().endswith((".onnx", ".ort"))
+
+
 class ClassifierSpec(Settings):
     model: str
     dataset: str | None = None
@@ -89,6 +93,20 @@ class ClassifierSpec(Settings):
     def has_weights(self) -> bool:
         tagged = self.form == "timm" and "." in self.name
         return bool(self.weights) or tagged or self.shipped or self.form in ("hf", "export")
+
+    @property
+    def gives_gradients(self) -> bool:
+        """ONNX Runtime only predicts."""
+        return not (self.form == "export" and is_onnx(self.name))
+
+    @property
+    def can_be_trained(self) -> bool:
+        return self.gives_gradients
+
+    @property
+    def takes_new_head(self) -> bool:
+        """Whether `train` can give it a last layer for other classes."""
+        return self.form != "export"
 
     @property
     def shipped(self) -> bool:
