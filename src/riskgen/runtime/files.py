@@ -1,15 +1,20 @@
 """Files that are either whole or absent, and their hashes."""
 
 import hashlib
+import platform
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from riskgen.errors import UserError
 from riskgen.runtime.seeds import fingerprint
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".th", ".tar", ".pkl")
+# Names the repository and commit of a model from the hub.
+HUB_ORIGIN = "origin.json"
 
 
 @contextmanager
@@ -32,7 +37,7 @@ def atomic(destination: Path, sole_writer: bool = False) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -55,6 +60,39 @@ def content_hash(path: Path) -> str:
     names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
     visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     return fingerprint([(name.as_posix(), file_hash(path / name)) for name in visible])
+
+
+def broken_links(download: Path) -> list[Path]:
+    """Of a model from the hub, whose files are links into the hub's cache."""
+    if not (download / HUB_ORIGIN).exists():
+        return []
+    return sorted(each for each in download.rglob("*") if not each.exists())
+
+
+def require_links(download: Path) -> None:
+    for link in broken_links(download):
+        raise UserError(
+            f"{link} links to {link.readlink()}, which {platform.node()} does not have. If the "
+            "Hugging Face cache was cleared, run again. On a cluster, set HF_HOME to a folder "
+            f"that the compute nodes share, and delete {download}."
+        )
+
+
+def model_weights(names: Iterable[str]) -> list[str]:
+    """The best copy among a diffusers or transformers folder's files: full, then safetensors."""
+    names, stem, shard = list(names), "(diffusion_)?(pytorch_)?model", r"(-\d+-of-\d+)?"
+    for variant in ("", r"\.fp16"):
+        for suffix in ("safetensors", "bin"):
+            pattern = rf"{stem}{shard}{variant}{shard}\.{suffix}"
+            if found := [name for name in names if re.fullmatch(pattern, name)]:
+                return found
+    return []
+
+
+def weights_variant(folder: Path) -> str | None:
+    """What `from_pretrained` must be told of a folder that has only half-precision weights."""
+    weights = model_weights(each.name for each in folder.glob("*"))
+    return "fp16" if weights and ".fp16" in weights[0] else None
 
 
 def signature(path: Path) -> str:

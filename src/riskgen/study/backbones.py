@@ -1,7 +1,7 @@
 """The registry of backbone families: how each is recognised, and what it offers a method."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +14,7 @@ WITH_ABILITY: dict[Ability, str] = {
     "prompts": "a backbone that takes a prompt",
     "embeddings": "Stable unCLIP, or Stable Diffusion with an `ip_adapter`",
 }
+SMALL_DDPM = "google/ddpm-cifar10-32"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,21 @@ class Family:
     recognises: Callable[[Path], bool]
     size: Callable[[Path], int] | None = None  # the side of its images, if it has its own
     additions: tuple[str, ...] = ()  # the other files that its loader takes
+
+
+def other_backbones(needs: Collection[Ability] = (), path: str | None = None) -> str:
+    """What to use in place of a backbone that cannot be had, or is too slow on this machine."""
+    kind = "unclip" if set(needs) - {"pixels"} else "ddpm"
+    trained = (
+        f"a compact one trained on your images, `train: {{kind: {kind}, dataset: NAME}}`, "
+        "which needs no download and suits images up to about 64 px"
+    )
+    if kind != "ddpm" or path == SMALL_DDPM:
+        return f"In place of this backbone, use {trained}."
+    return (
+        f"In place of this backbone, use `path: {SMALL_DDPM}` (143 MB), which runs on a CPU "
+        f"and starts from your real images, or {trained}."
+    )
 
 
 def part_config(folder: Path) -> dict[str, Any]:

@@ -1,0 +1,90 @@
+"""A study's downloads as a whole: their sizes beforehand, and a cache that was cleared."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from riskgen.errors import UserError
+from riskgen.planning.graph import Graph
+from riskgen.runtime.secrets import without_secrets
+from riskgen.stages.context import run_job
+from riskgen.stages.download import bytes_to_fetch, is_present
+from riskgen.study import jobs
+from riskgen.study.backbones import other_backbones
+from riskgen.study.config import Compute
+from riskgen.workflow.outdated import PUBLISHING
+
+
+def absent_downloads(graph: Graph, targets: Iterable[Path]) -> list[Path]:
+    downloads = graph.of_rule("download")
+    return [each for each in graph.needed(targets) if each in downloads and not is_present(each)]
+
+
+def download_sizes(graph: Graph, targets: Iterable[Path]) -> str:
+    """A sentence on what the targets still need, or nothing. Raises if one cannot be had."""
+    sizes, faults = [], []
+    for output in absent_downloads(graph, targets):
+        job = _job(graph, output)
+        try:
+            with _advised(graph, output):
+                if (size := bytes_to_fetch(job, output)) != 0:
+                    sizes.append((without_secrets(job.name), size))
+        except UserError as error:
+            faults.append(str(error))
+    if faults:
+        raise UserError("\n".join(dict.fromkeys(faults)))
+    parts = [f"{name} ({decimal(size) if size else 'size not known'})" for name, size in sizes]
+    total = sum(size or 0 for _, size in sizes)
+    in_all = f"; {decimal(total)} in all" if total and len(sizes) > 1 else ""
+    return f"To download: {', '.join(parts)}{in_all}." if parts else ""
+
+
+def provide(graph: Graph, output: Path) -> Path:
+    """Download it, or refill the cache behind it at the same commit, so that no result changes."""
+    with _advised(graph, output):
+        if not output.exists():
+            run_job(_job(graph, output), output, Compute())
+        elif not is_present(output):
+            from riskgen.stages import hub
+
+            hub.link(_job(graph, output), output)
+    return output
+
+
+def prepare_downloads(graph: Graph, pending: set[Path], keep_going: bool) -> None:
+    """At the start of a run, on the machine that has the network."""
+    # A new table or report opens no model, and is no reason to refill the cache.
+    working = (pending & graph.nodes.keys()) - graph.of_rule("metrics", *PUBLISHING).keys()
+    try:
+        if sizes := download_sizes(graph, sorted(working)):
+            print(f"riskgen: {sizes}", file=sys.stderr, flush=True)
+        for output in absent_downloads(graph, working):
+            # Snakemake schedules the others. To it, a folder of broken links is done.
+            if output not in pending:
+                provide(graph, output)
+    except UserError as error:
+        if not keep_going:
+            raise
+        print(f"riskgen: {error}", file=sys.stderr, flush=True)
+
+
+def _job(graph: Graph, output: Path) -> jobs.Download:
+    job = graph.nodes[output].job
+    assert isinstance(job, jobs.Download)
+    return job
+
+
+@contextmanager
+def _advised(graph: Graph, output: Path) -> Iterator[None]:
+    """Adds what to use instead to the failure of a backbone's download."""
+    try:
+        yield
+    except UserError as error:
+        for _, _, job in graph.of_rule("open_backbone").values():
+            if isinstance(job, jobs.OpenBackbone) and job.source == output:
+                advice = other_backbones(job.needs, _job(graph, output).name)
+                raise UserError(f"{error}\n{advice}") from None
+        raise
