@@ -1,0 +1,251 @@
+"""How much work of each kind a job holds, and a first guess at the seconds that a unit takes."""
+
+import math
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from riskgen.data.dataset import Dataset
+from riskgen.models.cards import BackboneCard
+from riskgen.planning.graph import Graph
+from riskgen.planning.resources import ON_GPU
+from riskgen.study import jobs
+from riskgen.study.method_settings import SHORT
+from riskgen.study.pilot import most_pilot_images
+from riskgen.study.training import Training
+
+
+class Kind(NamedTuple):
+    """What one unit of work is."""
+
+    action: str
+    subject: str = ""
+
+
+Work = dict[Kind, float]
+
+# A unit is: a process that imports torch; what every job of a rule does, whatever its size;
+# an image decoded; an image through a classifier, its namer or a backbone; an image made.
+START, RULE, READ, PASS, NAME, DENOISE, MAKE = (
+    *("start", "rule", "read", "pass", "name", "denoise", "make"),
+)
+# In starts: with no torch, and with transformers or diffusers as well.
+LIGHT_START, HEAVY_START = 0.4, 2.0
+# In passes: with a backward pass, and scoring with its retakes of the images that are wrong.
+GRADIENT, TRAINING, SCORING = 3.0, 3.5, 6.0
+# The most images that the stages take, and the steps of the audit's attack.
+PROBE_IMAGES, JUDGE_IMAGES, NAMED_IMAGES = 2000, 2000, 200
+AUDIT_IF_SMALL, AUDIT_IF_LARGE, AUDIT_STEPS = 500, 48, 10
+BACKBONE_BATCH, SMALL_SIDE = 64, 64
+
+# First guesses, for one core. A network's time goes with its weights times its pixels.
+GUESSES = {START: 3.0, RULE: 0.5}
+SECONDS_TO_DECODE_A_PIXEL, LEAST_SECONDS_A_PIXEL = 3e-8, 3e-7
+SECONDS_A_WEIGHT_AND_PIXEL, PIXEL_BACKBONE_FACTOR = 1.2e-13, 30
+USUAL_WEIGHTS, USUAL_SIDE = 25e6, 224
+
+
+class Workload:
+    """Reads the datasets' cards, so their jobs must have finished."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._card = cache(Dataset.read_card)
+        # What an image of a method is taken to need until one has been timed.
+        self.stand_ins: dict[Kind, Work] = {}
+
+    def of(self, output: Path) -> Work:
+        rule, _, job = self.graph.nodes[output]
+        work: Work = defaultdict(float)
+        work[Kind(START)], work[Kind(RULE, rule)] = self._starts(output), 1
+        for kind, units in self._units(output, job):
+            work[kind] += units
+        return {kind: units for kind, units in work.items() if units}
+
+    def guess(self, kind: Kind) -> float:
+        """Seconds a unit on one core, from the size of the files alone."""
+        if kind.action in GUESSES:
+            return GUESSES[kind.action]
+        folder = self.graph.root / kind.subject
+        job = self.graph.nodes[folder].job
+        if kind.action == READ:
+            return 2e-4 + self._card(folder).short_side ** 2 * SECONDS_TO_DECODE_A_PIXEL
+        if isinstance(job, jobs.Prepare):
+            return self._network_guess(job, kind.action == NAME)
+        if not isinstance(job, jobs.OpenBackbone) or not folder.exists():
+            return _pass_seconds(USUAL_WEIGHTS, SMALL_SIDE**2)
+        card = BackboneCard.read(folder)
+        side = max(self._card(each).short_side for each in self._datasets if each.exists())
+        factor = PIXEL_BACKBONE_FACTOR if "pixels" in card.offers else 1
+        return _pass_seconds(factor * _weights_in(card.folder), card.side_for(side) ** 2)
+
+    def kind(self, action: str, output: Path) -> Kind:
+        job = self.graph.nodes[output].job
+        if isinstance(job, jobs.Retrain):  # a later round's target is the same network
+            return self.kind(action, job.classifier)
+        return Kind(action, str(output.relative_to(self.graph.root)))
+
+    def images_of(self, shard: jobs.Shard) -> Kind:
+        kind = Kind(MAKE, Path(shard.store).name)
+        if kind not in self.stand_ins:
+            steps = SHORT * shard.row.settings.shortened(False)[1]
+            guides = filter(None, [shard.classifier, shard.holder, *shard.other_targets])
+            passes = steps * (GRADIENT if shard.row.info.gradients else 1)
+            work = {self.kind(PASS, each): passes for each in guides}
+            if shard.backbone:
+                work[self.kind(DENOISE, shard.backbone)] = steps
+            if shard.purifier:
+                calls = shard.row.settings.purifications() * shard.purifier.t
+                work[self.kind(DENOISE, shard.purifier.backbone)] = calls
+            self.stand_ins[kind] = work
+        return kind
+
+    @property
+    def _datasets(self) -> list[Path]:
+        return list(self.graph.of_rule("index_data"))
+
+    def _starts(self, output: Path) -> float:
+        if self.graph.nodes[output].rule not in ON_GPU | {"open_backbone"}:
+            return LIGHT_START
+        used = [self.graph.nodes[each].job for each in (output, *self.graph.inputs(output))]
+        heavy = any(
+            isinstance(job, jobs.OpenBackbone)
+            or (isinstance(job, jobs.Prepare) and job.spec.form in ("hf", "timm", "probe"))
+            for job in used
+        )
+        return HEAVY_START if heavy else 1.0
+
+    def _units(self, output: Path, job: jobs.Job) -> list[tuple[Kind, float]]:
+        match job:
+            case jobs.Index():
+                return [(self.kind(READ, output), self._count(output))]
+            case jobs.Prepare():
+                return self._preparing(output, job)
+            case jobs.Predict():
+                held_out = self._count(job.data, "val", "test", "unseen")
+                tested = min(JUDGE_IMAGES, self._count(job.data, "test"))
+                return self._passes(job.classifier, tested if job.is_judge else held_out)
+            case jobs.AuditJudge():
+                return self._auditing(job)
+            case jobs.TrainBackbone():
+                passes = TRAINING * job.settings.steps * BACKBONE_BATCH
+                return [(self.kind(DENOISE, output), passes)]
+            case jobs.Embed():
+                return [(self.kind(DENOISE, job.backbone), self._validation(job.data) / 4)]
+            case jobs.RealFeatures() if not job.extractor.inception:
+                images = self._validation(job.data) / (5 if job.errors_of else 1)
+                return [(self.kind(PASS, job.extractor.folder), images)]
+            case jobs.Shard():
+                return [(self.images_of(job), self._planned(job))]
+            case jobs.RunPilot():
+                return [(self.images_of(job.shard), most_pilot_images(job.shard.row))]
+            case jobs.Inspect():
+                return [(self.images_of(job.shard), job.images)]
+            case jobs.Score():
+                return self._scoring(job)
+            case jobs.Retrain():
+                return [] if job.untouched else self._retraining(job)
+            case jobs.Screen() | jobs.EmbedText():
+                return []
+        return self._of_an_unknown_job(output)
+
+    def _of_an_unknown_job(self, output: Path) -> list[tuple[Kind, float]]:
+        """If it may use a GPU, it is taken to show all of its data to each of its classifiers."""
+        if self.graph.nodes[output].rule not in ON_GPU:
+            return []
+        inputs = {each: self.graph.nodes[each].job for each in self.graph.inputs(output)}
+        images = sum(self._count(k) for k, job in inputs.items() if isinstance(job, jobs.Index))
+        networks = [k for k, job in inputs.items() if isinstance(job, jobs.Prepare)]
+        return [each for network in networks for each in self._passes(network, images)]
+
+    def _passes(self, classifier: Path, images: float) -> list[tuple[Kind, float]]:
+        job = self.graph.nodes[classifier].job
+        actions = [PASS, NAME] if isinstance(job, jobs.Prepare) and job.namer else [PASS]
+        return [(self.kind(action, classifier), images) for action in actions]
+
+    def _preparing(self, output: Path, job: jobs.Prepare) -> list[tuple[Kind, float]]:
+        if not job.spec.may_train:
+            return []
+        recipe = job.spec.train or job.usual_recipe
+        if job.most_steps:
+            recipe = recipe.model_copy(update={"steps": job.most_steps})
+        named = min(NAMED_IMAGES, self._count(job.data, "train", "val")) if job.namer else 0
+        return [
+            (self.kind(PASS, output), self._training(job, recipe)),
+            (self.kind(NAME, output), named),
+        ]
+
+    def _training(self, job: jobs.Prepare, recipe: Training) -> float:
+        """In passes."""
+        rows = self._count(job.data, *(("train", "val") if job.is_judge else ("train",)))
+        if job.spec.form == "probe":
+            return min(rows, recipe.images or PROBE_IMAGES)
+        rows = min(rows, recipe.images or rows)
+        steps = recipe.steps or recipe.epochs * math.ceil(rows / recipe.batch_size)
+        return TRAINING * steps * min(rows, recipe.batch_size)
+
+    def _retraining(self, job: jobs.Retrain) -> list[tuple[Kind, float]]:
+        base = job.base
+        afresh = job.start == "afresh" or (not job.start and base.spec.may_train)
+        recipe = (base.spec.train or base.usual_recipe) if afresh else Training(recipe="finetune")
+        if "recipe" in job.recipe:
+            recipe = Training(**job.recipe)
+        else:
+            unset = {"steps": None} if "epochs" in job.recipe else {}
+            recipe = recipe.model_copy(update=unset | job.recipe)
+        tested = self._count(base.data, "val", "test", "unseen")
+        return [(self.kind(PASS, job.classifier), self._training(base, recipe) + tested)]
+
+    def _auditing(self, job: jobs.AuditJudge) -> list[tuple[Kind, float]]:
+        small = self._card(job.data).short_side <= SMALL_SIDE
+        most, tested = AUDIT_IF_SMALL if small else AUDIT_IF_LARGE, self._count(job.data, "test")
+        attacked = min(most, tested)
+        return self._passes(job.judge, 2 * min(most / 2, tested) + attacked * len(job.targets)) + [
+            (self.kind(PASS, folder), attacked * AUDIT_STEPS * GRADIENT)
+            for folder, _ in job.targets.values()
+        ]
+
+    def _scoring(self, job: jobs.Score) -> list[tuple[Kind, float]]:
+        wanted = job.count * (1 if job.sources else len(self._card(job.data).labels))
+        if job.sources:
+            wanted = min(wanted, self._count(job.data, "test"))
+        passes = wanted * (SCORING if job.manifests else 2)
+        units = [(self.kind(PASS, each), passes) for each in job.classifiers.values()]
+        if job.purifier:
+            units += [(self.kind(DENOISE, job.purifier.backbone), wanted * job.purifier.t)]
+        return units + (self._passes(job.judge, wanted) if job.judge else [])
+
+    def _planned(self, job: jobs.Shard) -> int:
+        if job.sources:
+            return len(range(self._count(job.data, "test"))[job.start : job.stop])
+        return job.planned or len(self._card(job.data).labels) * (job.per_category or 0)
+
+    def _count(self, data: Path, *splits: str) -> int:
+        """With no split named, of all."""
+        counts = self._card(data).counts
+        return sum(counts.get(split, 0) for split in splits or counts)
+
+    def _validation(self, data: Path) -> int:
+        return self._count(data, "val") or self._count(data, "test")
+
+    def _network_guess(self, job: jobs.Prepare, of_namer: bool) -> float:
+        if of_namer:  # half of its weights are for text
+            return _pass_seconds(_weights_in(job.namer) / 2, USUAL_SIDE**2)
+        side = self._card(job.data).short_side
+        if job.spec.form == "builtin":
+            return _pass_seconds(0, math.prod(job.spec.size or (min(side, SMALL_SIDE),) * 2))
+        pixels = math.prod(job.spec.size or (USUAL_SIDE,) * 2)
+        return _pass_seconds(_weights_in(job.weights or job.origin), pixels)
+
+
+def _pass_seconds(weights: float, pixels: int) -> float:
+    return pixels * (LEAST_SECONDS_A_PIXEL + weights * SECONDS_A_WEIGHT_AND_PIXEL)
+
+
+def _weights_in(path: Path | None) -> float:
+    """From the largest file there, at four bytes a weight."""
+    if not path or not path.exists() or path.suffix == ".py":
+        return USUAL_WEIGHTS
+    files = filter(Path.is_file, [path, *path.rglob("*")])
+    return max((file.stat().st_size for file in files), default=0) / 4
