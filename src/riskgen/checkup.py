@@ -22,7 +22,7 @@ from riskgen.stages.context import run_job
 from riskgen.study import jobs
 from riskgen.study.config import RESULTS, Compute, Study
 from riskgen.study.pilot import most_pilot_images
-from riskgen.workflow.status import duration
+from riskgen.runtime.terminal import duration
 
 SAMPLE_IMAGES = 400
 TRAINING_STEPS = 4

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from riskgen.errors import UserError
+from riskgen.runtime.terminal import harmless
 from riskgen.study.config import RESULTS
 from riskgen.study.json_schema import study_schema
 from riskgen.study.load import load_study, read_study_file
@@ -29,7 +30,8 @@ def main() -> None:
         usage=RUN_USAGE,
         allow_abbrev=False,
         help="run a study, or with no file the demo",
-        description="Results go to results/<study>/. Other options are passed on to Snakemake.",
+        description="Results go to results/<study>/. Other options are passed on to Snakemake, "
+        "whose own output goes to its log, or with --verbose to the terminal.",
     )
     init = commands.add_parser("init", help="write a study file for your images and model")
     init.add_argument("data", help="a folder of images, or a CSV of files and labels")
@@ -41,7 +43,7 @@ def main() -> None:
     check = commands.add_parser("check", help="say whether a study will work, and what it costs")
     check.add_argument("study", type=Path)
     check.add_argument("files", nargs="*", help="check only what these tables or figures need")
-    status = commands.add_parser("status", help="show the images done, the rate and the time left")
+    status = commands.add_parser("status", help="show the jobs and images done, and the time left")
     status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
     clean = commands.add_parser("clean", help="show, then remove, what no current result uses")
     clean.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
@@ -64,7 +66,8 @@ def main() -> None:
                 classifier |= {"mean": [0], "std": [1]}
             write_study(arguments.data, classifier, arguments.output)
         elif arguments.command == "status":
-            print("\n\n".join(status_of(Folder(each)) for each in _results(arguments.study)))
+            states = [status_of(Folder(each)) for each in _results(arguments.study)]
+            print(harmless("\n\n".join(states)))
         elif arguments.command == "clean":
             from riskgen.workflow import cleaning
 
@@ -79,7 +82,7 @@ def main() -> None:
 
             check_study(load_study(read_study_file(arguments.study)), arguments.files)
     except (UserError, OSError) as error:
-        sys.exit(f"riskgen: {error}")
+        sys.exit(f"riskgen: {harmless(str(error))}")
 
 
 def run(options: list[str]) -> None:
@@ -90,7 +93,7 @@ def run(options: list[str]) -> None:
         "--snakefile",
         str(_checkout() / "workflow/Snakefile"),
     ]
-    command += ["--workflow-profile", str(_checkout() / "profiles/default")]
+    command += ["--workflow-profile", str(_checkout() / "profiles/default"), "--logger", "riskgen"]
     studies = list(itertools.takewhile(_is_study, options))
     options = _targets_first(options[len(studies) :])
     for study in studies:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import riskgen
 from riskgen.planning.graph import NAME_PATTERN
-from riskgen.workflow.hooks import show_failures, show_results, start_run
+from riskgen.workflow.hooks import Run
 from riskgen.workflow.planned import Directives, plan_or_exit, requests_of
 
 # Snakemake merges config files, so the demo is read only when no study is given.
@@ -14,7 +14,9 @@ if "datasets" not in config and not workflow.overwrite_configfiles:
 
 
 PLAN = plan_or_exit(workflow, config)
-Planned = partial(Directives, workflow, requests_of(workflow, PLAN))
+REQUESTS = requests_of(workflow, PLAN)
+Planned = partial(Directives, workflow, REQUESTS)
+RUN = Run(workflow, REQUESTS)
 ENVIRONMENT = "../../envs/riskgen.yaml"
 # Where a job in a conda environment finds the package.
 os.environ.update(RISKGEN_HOME=str(Path(riskgen.__file__).parents[1]))

@@ -4,59 +4,95 @@ import atexit
 import json
 import os
 import sys
-import threading
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from riskgen.errors import UserError
+from riskgen.planning.costs import Costs, Machine
 from riskgen.planning.plan import Plan
+from riskgen.planning.resources import Requests
 from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.seeds import fingerprint
+from riskgen.runtime.terminal import harmless
 from riskgen.study import jobs
+from riskgen.workflow.forecast import Forecaster
+from riskgen.workflow.log_handler import LogHandler
 from riskgen.workflow.outdated import set_aside_outdated
 from riskgen.workflow.planned import SNAPSHOT, stop
-from riskgen.workflow.status import Agenda, Folder, PlannedShard, progress_line
-
-LOOK_SECONDS, PRINT_SECONDS = 2, 20
-_held: list[object] = []
+from riskgen.workflow.status import Agenda, Folder, PlannedShard
 
 
-def start_run(workflow: Any, plan: Plan, config: dict[str, Any]) -> None:
-    folder = Folder(plan.graph.root)
-    try:
-        # The system drops this lock with its process, where Snakemake's would outlive a kill.
-        _held.append(folder.lock())
-    except UserError as error:
-        stop(error)
-    except BlockingIOError:
-        stop(f"{folder.root} is in use by another run. `riskgen status` shows its progress.")
-    remove(folder.failures)
-    snapshot = folder.root / "work" / "studies" / f"{fingerprint(config)[:16]}.json"
-    write_text(snapshot, json.dumps(config, default=str))
-    os.environ[SNAPSHOT] = str(snapshot)
-    pending = {Path(job.output[0]) for job in workflow.dag.needrun_jobs() if job.output}
-    set_aside_outdated(plan.graph, pending)
-    write_text(folder.agenda, _agenda(plan, pending, snapshot).model_dump_json())
-    if not workflow.output_settings.quiet or "all" not in map(str, workflow.output_settings.quiet):
-        threading.Thread(target=_narrate, args=[folder], daemon=True).start()
+class Run:
+    def __init__(self, workflow: Any, requests: Requests) -> None:
+        self._workflow, self._requests, self._plan = workflow, requests, requests.plan
+        self._folder = Folder(self._plan.graph.root)
+        self._last_words: list[str] = []
+        plugins = workflow.logger_manager.get_log_handlers()
+        ours = [each for each in plugins if isinstance(each, LogHandler) and each.writes_to_stream]
+        self._has_the_terminal = bool(ours)
+        for handler in ours:
+            handler.when_up_to_date = self.succeeded
+        self._handlers = ours
+        # Snakemake goes on writing after its hooks.
+        atexit.register(self._say_last_words)
 
+    def start(self, config: dict[str, Any]) -> None:
+        folder = self._folder
+        try:
+            # The system drops this lock with its process, where Snakemake's would outlive a kill.
+            self._lock = folder.lock()
+        except UserError as error:
+            stop(error)
+        except BlockingIOError:
+            stop(f"{folder.root} is in use by another run. `riskgen status` shows its progress.")
+        remove(folder.failures)
+        for handler in self._handlers:
+            handler.failure_is_explained = lambda: bool(folder.causes(running=True))
+        snapshot = folder.root / "work" / "studies" / f"{fingerprint(config)[:16]}.json"
+        write_text(snapshot, json.dumps(config, default=str))
+        os.environ[SNAPSHOT] = str(snapshot)
+        pending = {Path(job.output[0]) for job in self._workflow.dag.needrun_jobs() if job.output}
+        set_aside_outdated(self._plan.graph, pending)
+        agenda = _agenda(self._plan, pending, snapshot)
+        write_text(folder.agenda, agenda.model_dump_json())
+        self._narrate(agenda)
 
-def show_failures(plan: Plan) -> None:
-    _say_last(Folder(plan.graph.root).causes(running=False))
+    def succeeded(self) -> None:
+        report, findings = self._plan.graph.output("report"), self._folder.findings
+        if report in {Path(job.output[0]) for job in self._workflow.dag.jobs if job.output}:
+            if findings.exists():
+                self._last_words.append(findings.read_text("utf-8").strip())
+            tables = self._folder.root / "tables"
+            self._last_words.append(f"riskgen: Open {report}. The tables are in {tables}.")
 
+    def failed(self) -> None:
+        self._last_words += [f"riskgen: {each}" for each in self._folder.causes(running=False)]
+        if self._has_the_terminal:
+            logs = map(os.path.relpath, self._workflow.logger_manager.get_logfile())
+            self._last_words.insert(0, f"The run stopped. Snakemake's log: {', '.join(logs)}")
 
-def show_results(workflow: Any, plan: Plan) -> None:
-    report = plan.graph.output("report")
-    if report in {Path(job.output[0]) for job in workflow.dag.jobs if job.output}:
-        _say_last([f"Open {report}. The tables are in {plan.graph.root / 'tables'}."])
+    def _narrate(self, agenda: Agenda) -> None:
+        # Not at the top: every job on a cluster reads the Snakefile, and needs no bars.
+        from riskgen.workflow.display import display_for
+        from riskgen.workflow.narrator import Narrator
 
+        settings = self._workflow.output_settings
+        silent = "all" in map(str, settings.quiet or ())
+        display = None if silent else display_for(self._has_the_terminal, not settings.nocolor)
+        narrator = Narrator(Forecaster(Costs(self._machine()), agenda), display)
+        atexit.register(narrator.stop)  # it runs before those registered earlier
 
-def _say_last(messages: Iterable[str]) -> None:
-    """Snakemake goes on writing after its hooks."""
-    text = "".join(f"\nriskgen: {each}\n" for each in messages)
-    atexit.register(print, text, end="", file=sys.stderr)
+    def _machine(self) -> Machine:
+        workflow, given = self._workflow, self._workflow.global_resources
+        limits = {name: int(given[name].value) for name in ("gpu", "mem_mb") if name in given}
+        nodes = workflow.nodes if self._requests.on_cluster() else None
+        cores = workflow.resource_settings.cores or os.cpu_count() or 1
+        return Machine(self._requests, cores, limits, nodes)
+
+    def _say_last_words(self) -> None:
+        for text in self._last_words:
+            print(f"\n{harmless(text)}", file=sys.stderr)
 
 
 def _agenda(plan: Plan, pending: set[Path], snapshot: Path) -> Agenda:
@@ -66,16 +102,3 @@ def _agenda(plan: Plan, pending: set[Path], snapshot: Path) -> Agenda:
         if isinstance(node.job, jobs.Shard)
     ]
     return Agenda(started=time.time(), study=snapshot, shards=shards, pending=pending)
-
-
-def _narrate(folder: Folder) -> None:
-    told, last = set(), time.time()
-    while True:
-        time.sleep(LOOK_SECONDS)
-        news = [cause for cause in folder.causes(running=True) if cause not in told]
-        if time.time() - last > PRINT_SECONDS:
-            last = time.time()
-            news += [line for line in [progress_line(folder)] if line not in told]
-        for line in news:
-            told.add(line)
-            print(f"riskgen: {line}", file=sys.stderr, flush=True)

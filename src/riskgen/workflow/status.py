@@ -1,5 +1,6 @@
 """How far a study is, read from the files that its run and its jobs leave."""
 
+import csv
 import fcntl
 import time
 from collections import defaultdict
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 
 from riskgen.errors import UserError
 from riskgen.runtime.progress import Progress
+from riskgen.runtime.terminal import duration
 
 # A job writes its cause of failure beforehand under this suffix, in case it is killed.
 IF_KILLED = ".if-killed"
@@ -30,6 +32,37 @@ class Agenda(BaseModel):
     pending: set[Path]  # the outputs of the jobs that the run set out to do
 
 
+class Phase(BaseModel):
+    name: str
+    jobs: int
+    done: int
+    running: int
+    share: float  # of its time, gone by
+
+
+class Forecast(BaseModel):
+    phases: list[Phase]
+    seconds_left: float | None
+    downloading: bool = False
+
+    @property
+    def jobs_left(self) -> int:
+        return sum(each.jobs - each.done for each in self.phases)
+
+    @property
+    def time_left(self) -> str:
+        if self.seconds_left is None:
+            return "the time left is known once the data is read"
+        return (
+            f"about {duration(self.seconds_left)} left{' after the downloads' * self.downloading}"
+        )
+
+    @property
+    def summary(self) -> str:
+        jobs = sum(each.jobs for each in self.phases)
+        return f"{jobs - self.jobs_left} of {jobs} jobs done, {self.time_left}"
+
+
 @dataclass(frozen=True)
 class Folder:
     """results/<study>/"""
@@ -39,6 +72,14 @@ class Folder:
     @property
     def agenda(self) -> Path:
         return self.root / "work" / "agenda.json"
+
+    @property
+    def forecast(self) -> Path:
+        return self.root / "work" / "forecast.json"
+
+    @property
+    def findings(self) -> Path:
+        return self.root / "work" / "findings.txt"
 
     @property
     def failures(self) -> Path:
@@ -72,6 +113,21 @@ class Folder:
             return isinstance(error, BlockingIOError)
         return False
 
+    def running_jobs(self) -> dict[str, float]:
+        """When each began, by `<rule>-<name>`. One that was killed stays until it is retried."""
+        began = {}
+        for file in self.failures.glob(f"[!.]*{IF_KILLED}"):
+            with suppress(FileNotFoundError):
+                began[file.stem] = file.stat().st_mtime
+        return began
+
+    def seconds_taken(self, rule: str, name: str, since: float) -> float | None:
+        """By a job that has finished since that moment, from Snakemake's record of it."""
+        if not written_since(file := self.root / "benchmarks" / rule / f"{name}.tsv", since):
+            return None
+        rows = csv.DictReader(file.read_text("utf-8").splitlines(), delimiter="\t")
+        return next((float(row["s"]) for row in rows), None)
+
     def causes(self, running: bool) -> list[str]:
         causes = set()
         for file in self.failures.glob("[!.]*"):
@@ -85,43 +141,26 @@ class Folder:
 class Tally:
     done: int = 0
     total: int = 0
-    made: int = 0  # in this run
-    seconds: float = 0.0  # that those took
-    since: float = float("inf")
 
 
 def status_of(folder: Folder) -> str:
     if not folder.agenda.exists():
         raise UserError(f"{folder.root} has not been run from this folder.")
     agenda, running = _read(folder), folder.is_running()
-    state = "running" if running else "stopped" if _jobs_left(agenda) else "finished"
-    lines = [f"{folder.root}: {state}", progress_line(folder, running)]
-    lines += [f"{each.done:>9,} of {each.total:<9,} {k}" for k, each in _tallies(agenda).items()]
+    left, tallies = _jobs_left(agenda), _tallies(agenda)
+    done, total = (sum(getattr(each, k) for each in tallies.values()) for k in ("done", "total"))
+    lines = [
+        f"{folder.root}: {'running' if running else 'stopped' if left else 'finished'}",
+        f"{done:,} of {total:,} images; {left} of {len(agenda.pending)} jobs to go",
+    ]
+    if running and left and written_since(folder.forecast, agenda.started):
+        forecast = Forecast.model_validate_json(folder.forecast.read_bytes())
+        lines[1] += f"; {forecast.time_left}"
+        lines += [
+            f"{each.done:>9,} of {each.jobs:<9,} jobs: {each.name}" for each in forecast.phases
+        ]
+    lines += [f"{each.done:>9,} of {each.total:<9,} {name}" for name, each in tallies.items()]
     return "\n".join([*lines, *(f"Failed: {cause}" for cause in folder.causes(running))])
-
-
-def progress_line(folder: Folder, running: bool = True) -> str:
-    agenda = _read(folder)
-    tallies = list(_tallies(agenda).values())
-    done, total = sum(each.done for each in tallies), sum(each.total for each in tallies)
-    made, seconds = sum(each.made for each in tallies), sum(each.seconds for each in tallies)
-    parts = [f"{done:,} of {total:,} images"]
-    if running and seconds and done < total:
-        elapsed = time.time() - min(each.since for each in tallies)
-        # A set that has not started is taken to cost what the others do.
-        work_left = sum(
-            (each.total - each.done) * (each.seconds / each.made if each.made else seconds / made)
-            for each in tallies
-        )
-        left = duration(work_left * elapsed / seconds)
-        parts += [f"{60 * made / elapsed:,.1f} a minute", f"about {left} left for the images"]
-    return f"{', '.join(parts)}; {_jobs_left(agenda)} of {len(agenda.pending)} jobs to go"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _read(folder: Folder) -> Agenda:
@@ -129,10 +168,10 @@ def _read(folder: Folder) -> Agenda:
 
 
 def _jobs_left(agenda: Agenda) -> int:
-    return sum(not _written_since(output, agenda.started) for output in agenda.pending)
+    return sum(not written_since(output, agenda.started) for output in agenda.pending)
 
 
-def _written_since(output: Path, moment: float) -> bool:
+def written_since(output: Path, moment: float) -> bool:
     try:
         return output.stat().st_mtime >= moment
     except FileNotFoundError:
@@ -149,8 +188,4 @@ def _tallies(agenda: Agenda) -> dict[str, Tally]:
             progress = progress if progress.done < progress.total else None
         tally.total += progress.total if progress else shard.images or 0
         tally.done += progress.done if progress else 0
-        if progress and fresh and progress.made:
-            tally.made += progress.made
-            tally.seconds += progress.seconds
-            tally.since = min(tally.since, progress.started)
     return tallies

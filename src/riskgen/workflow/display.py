@@ -1,0 +1,76 @@
+"""A run's progress: bars on a terminal, and anywhere else a plain line now and then."""
+
+import sys
+import time
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
+
+from riskgen.runtime.terminal import duration, harmless
+from riskgen.workflow.status import Forecast
+
+# The lines thin out, so that a slow machine prints few more than a quick one.
+FIRST_PAUSE, PAUSE_GROWTH, LONGEST_PAUSE = 15, 1.25, 900
+
+
+def say(message: str) -> None:
+    print(f"riskgen: {harmless(message)}", file=sys.stderr, flush=True)
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._started = self._last = time.monotonic()
+        self._pause: float = FIRST_PAUSE
+
+    def show(self, forecast: Forecast) -> None:
+        now = time.monotonic()
+        if now - self._last >= self._pause and forecast.jobs_left:
+            self._last, self._pause = now, min(LONGEST_PAUSE, self._pause * PAUSE_GROWTH)
+            at_work = ", ".join(each.name.lower() for each in forecast.phases if each.running)
+            doing = f"; now {at_work}" if at_work else ""
+            say(f"after {duration(now - self._started)}, {forecast.summary}{doing}")
+
+    def close(self) -> None:
+        pass
+
+
+class Bars:
+    def __init__(self, console: Console) -> None:
+        self._bars = Progress(
+            SpinnerColumn(finished_text=" "),
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TextColumn("{task.fields[note]}"),
+            console=console,
+            refresh_per_second=4,
+        )
+        self._started = time.monotonic()
+        self._tasks: dict[str, TaskID] = {}
+
+    def show(self, forecast: Forecast) -> None:
+        for each in forecast.phases:
+            self._set(each.name, each.share, f"{each.done} of {each.jobs} jobs", each.running > 0)
+        spent, left = time.monotonic() - self._started, forecast.seconds_left
+        if not forecast.jobs_left:
+            self._set("In all", 1, duration(spent), False)
+        else:
+            share = spent / (spent + left) if left else 0
+            self._set("In all", share, f"{duration(spent)}, {forecast.time_left}", False)
+        self._bars.start()
+
+    def close(self) -> None:
+        self._bars.stop()
+
+    def _set(self, name: str, share: float, note: str, spins: bool) -> None:
+        if name not in self._tasks:
+            self._tasks[name] = self._bars.add_task(name, total=1, note=note)
+        self._bars.update(self._tasks[name], completed=share, note=note)
+        # rich spins for every task that has no finishing time.
+        self._bars.tasks[self._tasks[name]].finished_time = None if spins else 0.0
+
+
+def display_for(has_the_terminal: bool, coloured: bool) -> Lines | Bars:
+    """Bars would be torn up by Snakemake's own output."""
+    console = Console(stderr=True, no_color=None if coloured else True)
+    live = has_the_terminal and sys.stderr.isatty() and console.is_interactive
+    return Bars(console) if live else Lines()
