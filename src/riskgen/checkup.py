@@ -18,11 +18,11 @@ from riskgen.models.cards import ClassifierCard
 from riskgen.planning.assets import Assets
 from riskgen.planning.plan import make_plan
 from riskgen.planning.targets import asked_for
+from riskgen.runtime.terminal import duration
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
 from riskgen.study.config import RESULTS, Compute, Study
 from riskgen.study.pilot import most_pilot_images
-from riskgen.runtime.terminal import duration
 
 SAMPLE_IMAGES = 400
 TRAINING_STEPS = 4
