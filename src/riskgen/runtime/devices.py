@@ -10,6 +10,8 @@ import torch
 from torch import nn
 
 from riskgen.errors import UserError
+from riskgen.runtime.cuda import cuda_fault, no_device
+from riskgen.runtime.gpus import visible_gpus
 from riskgen.study.config import Compute
 
 log = logging.getLogger(__name__)
@@ -35,15 +37,7 @@ class Hardware:
 
     @classmethod
     def of(cls, settings: Compute) -> "Hardware":
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
-        name: str = settings.device
-        if name == "auto":
-            name = next(each for each, found in present.items() if found)
-        if not present[name]:
-            raise UserError(
-                f"This job was to run on {name}, but torch finds no such device on "
-                f"{platform.node()}. Set `device: cpu` to compute on the CPU."
-            )
+        name = _device_for(settings.device)
         if name == "cuda":
             # Convolutions default to TF32, whose error can flip an image near the boundary.
             torch.backends.cudnn.allow_tf32 = False
@@ -90,6 +84,21 @@ class Hardware:
             cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
             budget = (torch.cuda.mem_get_info()[0] + cached) // GPU_BYTES_PER_PIXEL
         return max(1, min(MAX_BATCH[self.device.type], budget // (size[0] * size[1])))
+
+
+def _device_for(asked: str) -> str:
+    if asked in ("auto", "cuda"):
+        if not (fault := cuda_fault()):
+            return "cuda"
+        if asked == "cuda":
+            raise UserError(fault)
+        # Only outside a run, whose jobs ask for their card by name.
+        if visible_gpus():
+            log.warning("Computing on the CPU. %s", fault)
+        return "mps" if torch.mps.is_available() else "cpu"
+    if asked == "mps" and not torch.mps.is_available():
+        raise UserError(no_device(asked))
+    return asked
 
 
 def in_batches(

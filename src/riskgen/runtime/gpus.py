@@ -2,17 +2,36 @@
 
 import logging
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
 log = logging.getLogger(__name__)
+
+
+class Card(NamedTuple):
+    name: str
+    driver: int  # its major version
+    capability: float | None  # old drivers do not report it
+
+
+def is_gpu_job(resources: Any) -> bool:
+    """By a job's Snakemake resources. On some clusters a card is asked for as a `gres`."""
+    return bool(resources.get("gpu")) or is_card(resources.get("gres"))
+
+
+def is_card(gres: object) -> bool:
+    """SLURM's names for a GPU, or for a share of one."""
+    return str(gres).partition(":")[0] in ("gpu", "shard", "mps")
 
 
 def visible_gpus() -> list[str]:
@@ -23,11 +42,28 @@ def visible_gpus() -> list[str]:
     return _uuids()
 
 
+def visible_cards() -> list[Card]:
+    if not (chosen := visible_gpus()):
+        return []
+    uuids, cards = _uuids(), {}
+    facts = map(_query, ("name", "driver_version", "compute_cap"))
+    for uuid, name, driver, capability in zip_longest(uuids, *facts, fillvalue=""):
+        number = float(capability) if re.fullmatch(r"\d+\.\d", capability) else None
+        cards[uuid] = Card(name, int(driver.partition(".")[0]), number)
+    names = {_lock_name(each, uuids) for each in chosen}
+    # A MIG slice has a UUID of its own.
+    return [card for uuid, card in cards.items() if uuid in names] or [*cards.values()]
+
+
 def _uuids() -> list[str]:
     """CUDA and nvidia-smi may number the cards differently, but agree on these."""
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    return _query("uuid")
+
+
+def _query(field: str) -> list[str]:
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     found = subprocess.run(query, capture_output=True, text=True, check=False)
-    return found.stdout.split() if found.returncode == 0 else []
+    return found.stdout.strip().splitlines() if found.returncode == 0 else []
 
 
 def _lock_name(card: str, uuids: list[str]) -> str:
