@@ -44,7 +44,7 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MinJobAge=3600
 KillWait=3
-NodeName=localhost CPUs=8 RealMemory=64000 Gres=gpu:fake:2
+NodeName=localhost CPUs=8 RealMemory=64000 Gres=gpu:fake:2 Features=fast,faster
 PartitionName=main Nodes=localhost Default=YES
 PartitionName=cards Nodes=localhost
 CONF

@@ -5,9 +5,14 @@ executor: slurm
 default-resources:
   # slurm_account: my-lab
   # slurm_partition: cpu
-  # gpu_partition: gpu # for GPU jobs; by default the partition above
-  # gpu_type: a100
   # max_minutes: 1440 # the partition's time limit
+  # For GPU jobs alone. Where one is left out, they get what all jobs get.
+  # gpu_partition: gpu
+  # gpu_type: a100
+  # gpu_account: my-lab-gpu
+  # gpu_qos: gpu-long
+  # gpu_constraint: a100|h100
+  # gpu_gres: gpu:a100:1 # where GPUs are asked for by --gres; then leave out gpu_type
   tmpdir: system_tmpdir
 
 jobs: 64 # in the queue at once

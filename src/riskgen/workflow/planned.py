@@ -12,12 +12,22 @@ from riskgen.errors import UserError, suggest
 from riskgen.planning.plan import Plan, make_plan
 from riskgen.planning.resources import Requests, local_limits
 from riskgen.planning.targets import asked_for
+from riskgen.runtime.gpus import is_card
 from riskgen.study.load import load_study, read_study_file
 from riskgen.workflow.staleness import is_stale, order_of
 from riskgen.workflow.typed_verdicts import keep_typed_verdicts
 
 # Names the study as it was when the run began, for the jobs that read the Snakefile again.
 SNAPSHOT = "RISKGEN_STUDY_SNAPSHOT"
+# A profile's names for what GPU jobs alone ask for, and the SLURM plugin's, which apply to all.
+FOR_GPU_JOBS = {
+    "gpu_type": "gpu_model",
+    "gpu_partition": "slurm_partition",
+    "gpu_account": "slurm_account",
+    "gpu_qos": "qos",
+    "gpu_constraint": "constraint",
+    "gpu_gres": "gres",
+}
 
 
 def stop(message: object) -> NoReturn:
@@ -90,12 +100,10 @@ class Directives:
         self.resources: dict[str, Callable[..., object]] = {
             "mem_mb": lambda wildcards, attempt: requests.mem_mb(self._of(wildcards), attempt),
             "runtime": self._runtime,
-            "gpu": lambda wildcards: requests.gpu(self._of(wildcards)),
+            "gpu": self._gpu,
         }
         self._workflow, defaults = workflow, workflow.resource_settings.default_resources or {}
-        # The SLURM plugin would ask for a GPU in every job that has a `gpu_model`, so the profile
-        # keeps what belongs to GPU jobs under other names.
-        for ours, theirs in [("gpu_type", "gpu_model"), ("gpu_partition", "slurm_partition")]:
+        for ours, theirs in FOR_GPU_JOBS.items():
             if ours in defaults:
                 self.resources[theirs] = self._if_gpu(ours, theirs)
 
@@ -122,6 +130,14 @@ class Directives:
     def _runtime(self, wildcards: Any, attempt: int) -> int:
         wanted = self._requests.runtime(self._of(wildcards), attempt)
         return min(wanted, self._default("max_minutes", wildcards) or wanted)
+
+    def _gpu(self, wildcards: Any) -> int:
+        """The plugin would send --gpus beside --gres, and SLURM takes a card in one way only."""
+        if self._requests.on_cluster() and is_card(self._default("gpu_gres", wildcards)):
+            if self._default("gpu_type", wildcards):
+                stop("Give either `gpu_type` or `gpu_gres`. A gres holds its type: gpu:a100:1.")
+            return 0
+        return self._requests.gpu(self._of(wildcards))
 
     def _if_gpu(self, name: str, otherwise: str) -> Callable[..., object]:
         return lambda wildcards: self._default(
