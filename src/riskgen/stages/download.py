@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlparse
 
 from riskgen.errors import UserError
+from riskgen.models.timm_weights import as_timm_lists_it
 from riskgen.runtime.files import broken_links, file_hash
 from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.transfer import Transfer
@@ -21,7 +22,8 @@ TORCHVISION_FILE = "weights.pth"
 
 
 def download(job: jobs.Download, context: Context) -> None:
-    (folder := context.draft).mkdir()
+    job, folder = as_timm_lists_it(job), context.draft
+    folder.mkdir()
     if job.kind == "hub":
         # On demand: the hub's client takes a second to import.
         from riskgen.stages import hub
@@ -54,12 +56,19 @@ def bytes_to_fetch(job: jobs.Download, output: Path) -> int | None:
     """
     if is_present(output):
         return 0
-    if job.kind == "hub":
+    if (job := as_timm_lists_it(job)).kind == "hub":
         from riskgen.stages import hub
 
         return hub.missing_bytes(job, output)
     with _url_hidden(job):
         return Transfer(_address(job), output).missing_bytes()
+
+
+def refill(job: jobs.Download, output: Path) -> None:
+    """Mends a model's links at the commit that it had, so that no result changes."""
+    from riskgen.stages import hub
+
+    hub.link(as_timm_lists_it(job), output)
 
 
 def _address(job: jobs.Download) -> str:

@@ -11,7 +11,7 @@ from riskgen.errors import UserError
 from riskgen.planning.graph import Graph
 from riskgen.runtime.secrets import without_secrets
 from riskgen.stages.context import run_job
-from riskgen.stages.download import bytes_to_fetch, is_present
+from riskgen.stages.download import bytes_to_fetch, is_present, refill
 from riskgen.study import jobs
 from riskgen.study.backbones import other_backbones
 from riskgen.study.config import Compute
@@ -43,14 +43,12 @@ def download_sizes(graph: Graph, targets: Iterable[Path]) -> str:
 
 
 def provide(graph: Graph, output: Path) -> Path:
-    """Download it, or refill the cache behind it at the same commit, so that no result changes."""
+    """Download it, or refill the cache behind it."""
     with _advised(graph, output):
         if not output.exists():
             run_job(_job(graph, output), output, Compute())
         elif not is_present(output):
-            from riskgen.stages import hub
-
-            hub.link(_job(graph, output), output)
+            refill(_job(graph, output), output)
     return output
 
 
