@@ -2,19 +2,20 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+OLDEST ?= .venv-oldest
 
-.PHONY: install demo test test-slow test-slurm test-faults test-conda test-install
+.PHONY: install demo test test-slow test-slurm test-faults test-conda test-install test-oldest
 .PHONY: lint format paper-mini benchmark benchmark-gpu
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,test]'
 	touch $@
 
 demo: install
-	$(BIN)/snakemake --cores $(CORES)
+	$(BIN)/riskgen run --cores $(CORES)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
@@ -34,6 +35,15 @@ test-conda: install
 test-install: install
 	PYTHON=$(PYTHON) $(BIN)/pytest -m install tests/test_install.py
 
+# The lowest version of each dependency that pyproject.toml allows.
+$(OLDEST)/.installed: pyproject.toml | install
+	$(BIN)/uv venv --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --python $(OLDEST) --resolution lowest-direct --editable '.[test]'
+	touch $@
+
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/pytest --numprocesses 2 --dist loadgroup
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -49,8 +59,8 @@ format: install
 	$(BIN)/riskgen schema > workflow/schemas/config.schema.json
 
 paper-mini: install
-	$(BIN)/snakemake --cores $(CORES) --configfile config/paper/riskydiff.yaml --config miniature=true
-	$(BIN)/snakemake --cores $(CORES) --configfile config/paper/taigen.yaml --config miniature=true
+	$(BIN)/riskgen run config/paper/riskydiff.yaml --cores $(CORES) --config miniature=true
+	$(BIN)/riskgen run config/paper/taigen.yaml --cores $(CORES) --config miniature=true
 
 benchmark: install
 	$(BIN)/python benchmarks/riskydiff_demo.py

@@ -11,16 +11,22 @@ dependencies:
       - filelock==4.7.0
       - huggingface_hub==2.9.0
       - Jinja2==3.1.6
+      - kornia==0.10.0
       - matplotlib==3.11.2
       - numpy==2.4.6
+      - onnxruntime==1.32.0
       - open_clip_torch==4.3.0
+      - openpyxl==3.1.5
       - pandas==3.1.2
       - pillow==13.0.0
+      - pillow-heif==1.9.0
       - pyarrow==27.0.0
       - pyautoattack==0.2.0
       - pydantic==2.14.4
       - PyYAML==6.0.5
+      - rich==15.0.0
       - safetensors==0.8.0
+      - scikit-learn==1.9.1
       - scipy==1.17.1
       - timm==1.0.32
       - torch==2.14.1
