@@ -11,7 +11,7 @@ import pandas as pd
 from PIL import Image
 from pydantic import BaseModel
 
-from riskgen.data.images import decode
+from riskgen.data.images import FULL_WHITE, decode
 from riskgen.errors import UserError
 
 OUTSIDE_FOLDER = "outside"
@@ -44,9 +44,9 @@ class DatasetCard(BaseModel):
 @dataclass(frozen=True)
 class Dataset:
     """`table` has a row per image: id, sha256 (of its pixels), digest (the start of that), file,
-    offset, length, label, domain, group, split, its place among the thumbnails, and `fitting`:
-    whether it is one of `validation()`. Where a person has `reviewed` an image, `label` is theirs
-    and `given_label` the dataset's, or its split is "rejected".
+    offset, length, white (in 16-bit files), label, domain, group, split, its place among the
+    thumbnails, and `fitting`: whether it is one of `validation()`. Where a person has `reviewed` an
+    image, `label` is theirs and `given_label` the dataset's, or its split is "rejected".
 
     `unlabelled` has the same columns, with the split "unlabelled" and, until reviewed, label -1.
     """
@@ -63,7 +63,9 @@ class Dataset:
         if (folder / UNLABELLED_FILE).exists():
             return cls(table, cls.read_card(folder), pd.read_parquet(folder / UNLABELLED_FILE))
         # An earlier release wrote this index.
-        table = table.assign(sha256="", group="", given_label=table["label"], reviewed=False)
+        table = table.assign(
+            sha256="", group="", white=FULL_WHITE, given_label=table["label"], reviewed=False
+        )
         return cls(table, cls.read_card(folder), table.iloc[:0])
 
     @staticmethod
@@ -113,8 +115,9 @@ class Images:
         view: Callable[[Image.Image], np.ndarray] = np.asarray,
         cache: bool = False,
     ) -> None:
-        places = rows.reindex(columns=["file", "offset", "length"])
-        places = places.fillna({"offset": 0, "length": -1}).astype({"offset": int, "length": int})
+        usual = {"offset": 0, "length": -1, "white": FULL_WHITE}
+        places = rows.reindex(columns=["file", *usual]).fillna(usual)
+        places = places.astype(dict.fromkeys(usual, int))
         self._places = list(places.itertuples(index=False, name=None))
         self._view = view
         self._cache: dict[int, np.ndarray] = {}
@@ -137,8 +140,8 @@ class Images:
     def _read(self, position: int) -> np.ndarray:
         if position in self._cache:
             return self._cache[position]
-        place = self._places[position]
-        image = decode(read_bytes(*place), place[0])
+        file, offset, length, white = self._places[position]
+        image = decode(read_bytes(file, offset, length), file, white)
         self._threaded = math.prod(image.size) > THREADED_PIXELS
         pixels = self._view(image)
         if pixels.nbytes <= self._room:

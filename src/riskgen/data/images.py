@@ -1,10 +1,13 @@
 """Reading image files as people have them, and writing ours."""
 
 import io
+import re
+import sys
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from riskgen.data.view import Interpolation as Interpolation
 from riskgen.data.view import View as View
@@ -14,33 +17,81 @@ from riskgen.runtime.files import atomic
 MAX_PIXELS = 256_000_000
 # Pillow warns at its limit and refuses at twice that; `decode` refuses at ours.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+register_heif_opener()
+
+FULL_WHITE = 65535
+# Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
+OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def decode(data: bytes, name: str) -> Image.Image:
-    """Upright 8-bit RGB, decoded by content whatever the file's extension says."""
+def decode(data: bytes, name: str, white: int = FULL_WHITE) -> Image.Image:
+    """Upright 8-bit RGB, decoded by content whatever the file's extension says.
+
+    `white` is the value that stands for white in a 16-bit file.
+    """
+    return eight_bit(as_stored(data, name), white)
+
+
+def as_stored(data: bytes, name: str) -> Image.Image | np.ndarray:
+    """The upright picture: an RGB image, or the values of a 16-bit file."""
     too_large = f"{name} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
         opened = Image.open(io.BytesIO(data))
         if opened.width * opened.height > MAX_PIXELS:
             raise UserError(too_large)
-        return to_rgb(ImageOps.exif_transpose(opened))
+        low_bytes, image = _low_bytes(opened, data), ImageOps.exif_transpose(opened)
+        if low_bytes is not None and _is_opaque(image):
+            return (np.asarray(image, np.uint16) << 8 | low_bytes)[..., :3]
+        if image.mode.startswith("I"):
+            return _within(image, FULL_WHITE).astype(np.uint16)
+        return _rgb(image)
     except Image.DecompressionBombError:
         raise UserError(too_large) from None
     except UnidentifiedImageError:
         cause = "its format is not one that Pillow reads" if data else "the file is empty"
-    except (OSError, SyntaxError, ValueError) as error:
-        cause = str(error)
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+        cause = " ".join(str(error).split())
     raise UserError(f"{name} is not a readable image: {cause}.")
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips deep greys at 255 instead of scaling them.
-        white = 1.0 if image.mode == "F" else 65535.0
-        grey = np.asarray(image, np.float32) / white
-        if grey.min() < 0 or grey.max() > 1:
-            raise ValueError(f"its grey values lie outside 0 to {white:g}")
-        image = Image.fromarray((grey * 255).round().astype(np.uint8))
+def eight_bit(stored: Image.Image | np.ndarray, white: int) -> Image.Image:
+    if isinstance(stored, Image.Image):
+        return stored
+    # Pillow's own conversion clips deep greys at 255 instead of scaling them.
+    levels = (np.minimum(stored, white).astype(np.float32) / white * 255).round()
+    return Image.fromarray(levels.astype(np.uint8)).convert("RGB")
+
+
+def _low_bytes(opened: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
+    """Of a 16-bit colour image that is not loaded yet."""
+    tiles = []
+    for tile in opened.tile:
+        layout, *rest = tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
+        if not (deep := re.fullmatch(r"(RGBA?;16)([BLN])", str(layout))):
+            return None
+        swapped = deep[1] + OTHER_ORDER[deep[2]]
+        tiles.append(tile._replace(args=(swapped, *rest) if rest else swapped))
+    if not tiles:
+        return None
+    again = Image.open(io.BytesIO(data))
+    again.tile = tiles
+    return np.asarray(ImageOps.exif_transpose(again))
+
+
+def _is_opaque(image: Image.Image) -> bool:
+    return image.mode != "RGBA" or image.getchannel("A").getextrema()[0] == 255
+
+
+def _within(image: Image.Image, most: int) -> np.ndarray:
+    values = np.asarray(image)
+    if not 0 <= values.min() <= values.max() <= most:
+        raise ValueError(f"its grey values lie outside 0 to {most}")
+    return values
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        image = Image.fromarray((_within(image, 1) * 255).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

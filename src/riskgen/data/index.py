@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +20,11 @@ from riskgen.data.dataset import (
     Category,
     DatasetCard,
 )
-from riskgen.data.images import save_png
+from riskgen.data.images import decode, save_png
 from riskgen.data.layouts import list_dataset
-from riskgen.data.listing import Entry, Listing
-from riskgen.data.reading import Reader, decoded
+from riskgen.data.left_out import record_left_out
+from riskgen.data.listing import Entry, Listing, is_excluded
+from riskgen.data.reading import Reader, content_of
 from riskgen.data.reviews import about_reviews, with_reviews
 from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE, divide
 from riskgen.data.spreadsheet import without_formulas
@@ -49,12 +49,18 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
     listed: Counter[tuple[str, ...]] = Counter()
     others: Counter[tuple[str, ...]] = Counter()
     quota = max(MIN_PER_CLASS_TO_DIVIDE, job.sample // len(labels)) if job.sample else MAX_IMAGES
+    notes = list(listing.notes)
     with (folder / "images.bin").open("wb") as pack, (folder / thumbnails.FILE).open("wb") as small:
-        reader = Reader(pack, small, threads)
-        table = reader.table(_chosen(listing.entries(), label_of, spec, quota, listed), label_of)
-        entries = unlabelled_entries(job.unlabelled)
+        reader = Reader(pack, small, threads, spec.bits, notes)
+        entries = _chosen(listing.entries(), label_of, spec, quota, listed)
+        table = reader.table(entries, label_of, "images")
+        unreadable = len(reader.unreadable)
+        entries = unlabelled_entries(job.unlabelled, listing.left_out)
         entries = _chosen(entries, [""], spec, job.sample or MAX_IMAGES, others)
-        unlabelled = reader.table(entries, {"": NO_LABEL}).assign(fitting=False)
+        unlabelled = reader.table(entries, {"": NO_LABEL}, "unlabelled images").assign(
+            fitting=False
+        )
+    notes += record_left_out(listing.left_out, reader.unreadable, folder, name)
     if empty := sorted(set(labels) - set(table["label"])):
         raise UserError(
             f"{path}: no images of class {some(repr(listing.keys[label]) for label in empty)}. "
@@ -66,16 +72,17 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
             f"{path}: most images have a side of {side:.0f} px. The least is {LEAST_SIDE}."
         )
     if spec.categories and not job.sample:
-        _save_outsiders(listing, set(label_of), folder / OUTSIDE_FOLDER)
-    notes: list[str] = []
+        _save_outsiders(
+            listing, set(label_of), int(table["white"].iloc[0]), folder / OUTSIDE_FOLDER
+        )
     seed, small_copies = (
         None if listing.fixed_splits else job.seed,
         thumbnails.real_thumbnails(folder),
     )
-    table, repeats = divide(table, small_copies, spec, job.needs, seed, notes)
+    table, repeats = divide(table, small_copies, spec, job.needs, seed, notes, listing.grouping)
     if len(repeats):
         notes.append(_about_repeats(repeats, name))
-    unread = others.total() - len(unlabelled)
+    unread = max(0, others.total() - job.sample) if job.sample else 0
     unlabelled, known = new_pictures(unlabelled, table, small_copies, job.seed)
     if len(known):
         notes.append(
@@ -97,7 +104,7 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
         labels=labels,
         size=tuple(sizes.iloc[0]) if len(sizes.drop_duplicates()) == 1 else None,
         short_side=int(sizes.min(axis=1).median()),
-        listed=listed.total(),
+        listed=listed.total() - unreadable,
         counts=table["split"].value_counts().to_dict(),
         notes=notes,
         sha256=hashlib.sha256(identity.to_numpy().tobytes()).hexdigest(),
@@ -108,7 +115,7 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
     (folder / "card.json").write_text(card.model_dump_json(indent=1), encoding="utf-8")
 
 
-def _save_outsiders(listing: Listing, chosen: set[str], folder: Path) -> None:
+def _save_outsiders(listing: Listing, chosen: set[str], white: int, folder: Path) -> None:
     """A few images of the classes that the study leaves out, to measure its judge on."""
     outside = len(listing.present or listing.keys) - len(chosen)
     counts: Counter[str] = Counter()
@@ -121,7 +128,7 @@ def _save_outsiders(listing: Listing, chosen: set[str], folder: Path) -> None:
             and counts[entry.key] * outside < OUTSIDE_IMAGES
         ):
             with suppress(UserError):  # the study does not depend on these files
-                (image := decoded(entry)).thumbnail((OUTSIDE_SIDE, OUTSIDE_SIDE))
+                (image := decode(*content_of(entry), white)).thumbnail((OUTSIDE_SIDE, OUTSIDE_SIDE))
                 save_png(np.asarray(image), folder / f"{counts.total()}.png")
                 counts[entry.key] += 1
 
@@ -152,8 +159,7 @@ def _chosen(
         if re.search(r"[\ud800-\udfff]", entry.id):
             shown = entry.id.encode(errors="replace").decode()
             raise UserError(f"{spec.path}: the name of {shown} is not UTF-8. Rename it.")
-        excluded = any(entry.id == each or fnmatchcase(entry.id, each) for each in spec.exclude)
-        if entry.key in keys and not excluded:
+        if entry.key in keys and not is_excluded(entry.id, spec.exclude):
             listed[group := (entry.key, entry.split, entry.domain)] += 1
             if listed[group] <= quota:
                 yield entry

@@ -31,6 +31,12 @@ def without_copies(table: pd.DataFrame, spec: DatasetSpec) -> tuple[pd.DataFrame
     return table.drop(copies.index[repeat | torn]), pairs
 
 
+def families(pairs: np.ndarray, count: int) -> np.ndarray:
+    """A number for each of `count` rows, shared by those that the pairs link."""
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return connected_components(links, directed=False)[1]
+
+
 def twins_on_one_side(
     table: pd.DataFrame, given: "pd.Series[str]", pairs: np.ndarray
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -38,8 +44,7 @@ def twins_on_one_side(
 
     `given` is each image's split as the user had it.
     """
-    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(table),) * 2)
-    family = pd.Series(connected_components(links, directed=False)[1], table.index)
+    family = pd.Series(families(pairs, len(table)), table.index)
     table[["split", "fitting"]] = table.groupby([family, given])[["split", "fitting"]].transform(
         "first"
     )

@@ -6,16 +6,16 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from riskgen.errors import UserError, suggest
 from riskgen.study.config import RESULTS
 
-# The last two cannot be decoded, but leaving a phone's photos out in silence would be worse.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".jp2"),
-    *(".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif", ".hif"),
 )
 LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 SPLIT_NAMES = {
@@ -23,6 +23,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+# Why a file is left out.
+MASK, MISSING_FILE, NO_LABEL_GIVEN = "segmentation mask", "missing", "no label"
 
 
 class Entry(NamedTuple):
@@ -44,6 +46,10 @@ class Listing:
     names: dict[str, str] = field(default_factory=dict)  # where a key is no name
     present: list[str] | None = None  # where the data has only some of the classes
     fixed_splits: bool = False
+    notes: list[str] = field(default_factory=list)
+    # Files that are no entries, each with the reason. It is whole once the entries are listed.
+    left_out: dict[str, str] = field(default_factory=dict)
+    grouping: str = ""  # the column that gives the entries their group
 
     def name(self, key: str) -> str:
         return self.names.get(key, key.replace("_", " "))
@@ -82,7 +88,7 @@ def folded(name: str) -> str:
 def plain_label(cell: str) -> str:
     """A spreadsheet's 3.0, 03 and 3E+00 are all class 3."""
     label = re.sub(r"^\N{MINUS SIGN}(\d+)$|^(\d+)-$", r"-\1\2", cell)
-    whole = re.fullmatch(r"[+-]?\d+([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label)
+    whole = re.fullmatch(r"[+-]?\d{1,99}([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label)
     return str(int(Decimal(label.replace(",", ".")))) if whole else label
 
 
@@ -98,6 +104,10 @@ def is_litter(name: str) -> bool:
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not is_litter(name)
+
+
+def is_excluded(name: str, patterns: Iterable[str]) -> bool:
+    return any(name == each or fnmatchcase(name, each) for each in patterns)
 
 
 def subfolders(folder: Path) -> list[Path]:

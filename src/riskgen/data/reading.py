@@ -1,74 +1,132 @@
-"""Decodes each listed image once, for its hash, its size and its thumbnail."""
+"""Decodes the listed images, for the hash, the size and the thumbnail of each."""
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, TypeVar
 
+import numpy as np
 import pandas as pd
-from PIL import Image
 
 from riskgen.data import thumbnails
 from riskgen.data.dataset import read_bytes
-from riskgen.data.images import decode
+from riskgen.data.depth import about_depth, white_of
+from riskgen.data.images import FULL_WHITE, as_stored, eight_bit
+from riskgen.data.left_out import Unreadable, stop_if_many
 from riskgen.data.listing import Entry
 from riskgen.errors import UserError
 
 CHUNK = 256
+SHALLOW = -1  # the peak of an 8-bit image
 COLUMNS = {
-    **dict.fromkeys(["id", "split", "domain", "group", "digest", "sha256", "file"], "str"),
-    **dict.fromkeys(["label", "height", "width", "offset", "length", "thumbnail"], "int64"),
+    **dict.fromkeys(["id", "split", "domain", "group", "sha256", "file"], "str"),
+    **dict.fromkeys(["label", "height", "width", "offset", "length", "thumbnail", "peak"], "int64"),
 }
+Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
+class Facts(NamedTuple):
+    sha256: str
+    size: tuple[int, int]
+    peak: int
+    thumbnail: bytes
+
+
+@dataclass
 class Reader:
     pack: BinaryIO  # takes the images that came out of archives
     small: BinaryIO  # takes the thumbnails
     threads: int
+    bits: int | None  # the first table with 16-bit images settles it
+    notes: list[str]
+    unreadable: list[Unreadable] = field(default_factory=list)
 
-    def table(self, entries: Iterator[Entry], label_of: Mapping[str, int]) -> pd.DataFrame:
-        parts = [_frame([])]
+    def table(
+        self, entries: Iterable[Entry], label_of: Mapping[str, int], kind: str
+    ) -> pd.DataFrame:
+        """A row for each readable image. `kind` is what the notes call them."""
+        first_white = 2**self.bits - 1 if self.bits else FULL_WHITE
+        tried: Counter[str] = Counter()
+        parts, bad = [_frame([])], []
+
+        def inspect(entry: Entry) -> Facts | Unreadable:
+            try:
+                return _facts(*content_of(entry), first_white)
+            except UserError as error:
+                return Unreadable(entry.id, entry.key, str(error))
+
+        for chunk in self._in_chunks(inspect, entries):
+            tried.update(entry.key for entry, _ in chunk)
+            bad += [facts for _, facts in chunk if isinstance(facts, Unreadable)]
+            good = [(entry, facts) for entry, facts in chunk if isinstance(facts, Facts)]
+            parts.append(_frame([self._row(*each, label_of[each[0].key]) for each in good]))
+        stop_if_many(bad, tried)
+        self.unreadable += bad
+
+        table = pd.concat(parts, ignore_index=True)
+        deep = table[table["peak"] != SHALLOW]
+        white = white_of(deep["peak"], self.bits)
+        if white != first_white:
+            table.loc[deep.index, "sha256"] = list(self._read_again(deep, white))
+        if len(deep):
+            self.bits = white.bit_length()
+        self.notes += about_depth(deep, white, kind)
+        return table.drop(columns="peak").assign(digest=table["sha256"].str[:16], white=white)
+
+    def _in_chunks(
+        self, work: Callable[[Item], Facts | Unreadable], items: Iterable[Item]
+    ) -> Iterator[list[tuple[Item, Facts | Unreadable]]]:
+        rest = iter(items)
         with ThreadPoolExecutor(self.threads) as pool:
-            while chunk := list(itertools.islice(entries, CHUNK)):
-                facts = (pool.map if self.threads > 1 else map)(_inspect, chunk)
-                rows = [
-                    self._row(entry, label_of[entry.key], *fact)
-                    for entry, fact in zip(chunk, facts, strict=True)
-                ]
-                parts.append(_frame(rows))
-        return pd.concat(parts, ignore_index=True)
+            while chunk := list(itertools.islice(rest, CHUNK)):
+                results = (pool.map if self.threads > 1 else map)(work, chunk)
+                yield list(zip(chunk, results, strict=True))
 
-    def _row(
-        self, entry: Entry, label: int, sha256: str, size: tuple[int, int], thumbnail: bytes
-    ) -> tuple[object, ...]:
+    def _row(self, entry: Entry, facts: Facts, label: int) -> tuple[object, ...]:
         if isinstance(entry.content, Path):
             file, offset, length = str(entry.content), 0, -1
         else:
             file, offset, length = None, self.pack.tell(), self.pack.write(entry.content)
         number = self.small.tell() // thumbnails.VALUES
-        self.small.write(thumbnail)
-        texts = (entry.id, entry.split, entry.domain, entry.group, sha256[:16], sha256, file)
-        return (*texts, label, *size, offset, length, number)
+        self.small.write(facts.thumbnail)
+        texts = (entry.id, entry.split, entry.domain, entry.group, facts.sha256, file)
+        return (*texts, label, *facts.size, offset, length, number, facts.peak)
+
+    def _read_again(self, rows: pd.DataFrame, white: int) -> Iterator[str]:
+        """Their hashes on the scale that all of them settled. Their thumbnails are replaced."""
+        self.pack.flush()
+        places = rows.fillna({"file": self.pack.name})[["file", "offset", "length", "thumbnail"]]
+        for chunk in self._in_chunks(
+            lambda place: _facts(read_bytes(*place[:3]), place[0], white),
+            places.itertuples(index=False, name=None),
+        ):
+            for place, facts in chunk:
+                assert isinstance(facts, Facts)
+                self.small.seek(place[3] * thumbnails.VALUES)
+                self.small.write(facts.thumbnail)
+                yield facts.sha256
+        self.small.seek(0, os.SEEK_END)
 
 
 def _frame(rows: list[tuple[object, ...]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 
-def decoded(entry: Entry) -> Image.Image:
+def content_of(entry: Entry) -> tuple[bytes, str]:
+    """The encoded image, and its name for messages."""
     if isinstance(entry.content, Path):
-        return decode(read_bytes(str(entry.content)), str(entry.content))
-    return decode(entry.content, entry.id)
+        return read_bytes(str(entry.content)), str(entry.content)
+    return entry.content, entry.id
 
 
-def _inspect(entry: Entry) -> tuple[str, tuple[int, int], bytes]:
-    try:
-        image = decoded(entry)
-    except UserError as error:
-        raise UserError(f"{error} Replace it, or list '{entry.id}' under `exclude`.") from None
+def _facts(data: bytes, name: str, white: int) -> Facts:
+    stored = as_stored(data, name)
+    peak = int(stored.max()) if isinstance(stored, np.ndarray) else SHALLOW
+    image = eight_bit(stored, white)
     sha256 = hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()
-    return sha256, (image.height, image.width), thumbnails.thumbnail(image).tobytes()
+    return Facts(sha256, (image.height, image.width), peak, thumbnails.thumbnail(image).tobytes())

@@ -1,21 +1,25 @@
-"""CSV files as spreadsheets save them, and as they can safely open them."""
+"""Tables as spreadsheets save them, and as they can safely open them."""
 
 import csv
 import io
 import re
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
+from zipfile import BadZipFile
 
 import pandas as pd
 
 from riskgen.data.listing import composed
-from riskgen.errors import UserError
+from riskgen.errors import UserError, some
 
 Row = tuple[int, list[str]]  # line number, cells
 
 
 def read_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
     """The non-empty rows, split at the separator that yields the most records."""
+    if path.suffix.lower() == ".xlsx":
+        return _sheet_rows(path, is_record)
     try:
         text = path.read_text(encoding="utf-8-sig")
         tables = {separator: _split(text, separator) for separator in ",;\t|"}
@@ -31,6 +35,39 @@ def read_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
                 "rows after it would be lost."
             )
     return tables[separator]
+
+
+def _sheet_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
+    """Those of the one visible sheet that holds records."""
+    import openpyxl
+
+    sheets = {}
+    try:
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+            for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
+                sheet.reset_dimensions()  # some programs record a wrong size
+                values = enumerate(sheet.iter_rows(values_only=True), 1)
+                rows = [(line, list(map(_cell_text, cells))) for line, cells in values]
+                sheets[sheet.title] = [(line, cells) for line, cells in rows if any(cells)]
+    except (OSError, BadZipFile, KeyError, SyntaxError, ValueError) as error:
+        raise UserError(f"{path} cannot be read ({error}). Save it as .xlsx or CSV.") from None
+    records = {name: sum(is_record(cells) for _, cells in rows) for name, rows in sheets.items()}
+    main = max(records, key=records.__getitem__, default="")
+    if not records.get(main):
+        return []
+    # One stray match is no table, unless it stands under the same header.
+    header = sheets[main][0][1]
+    filled = [
+        k for k, count in records.items() if count > 1 or (count and sheets[k][0][1] == header)
+    ]
+    if len(filled) > 1:
+        raise UserError(f"{path} has rows in the sheets {some(filled)}. Put them all in one.")
+    return sheets[main]
+
+
+def _cell_text(value: object) -> str:
+    whole = isinstance(value, float) and value.is_integer()
+    return "" if value is None else _as_meant(f"{value:.0f}" if whole else str(value))
 
 
 def _split(text: str, separator: str) -> list[Row]:

@@ -10,6 +10,7 @@ MOST_LEVELS = 10.0
 # and nearer than this share of the way to the crowd, since some datasets are all much alike.
 CROWD_SHARE, CROWD, NEIGHBOURS = 0.4, 8, 12
 GRID, BLOCK = 4, 4096
+NO_PAIRS = np.zeros((0, 2), int)
 
 
 def twin_pairs(thumbnails: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -27,9 +28,9 @@ def _search(
     thumbnails: np.ndarray, places: np.ndarray, others: np.ndarray, itself: int
 ) -> np.ndarray:
     """`itself` is 1 where each image is among the others, and so its own nearest."""
-    pairs = [np.zeros((0, 2), int)]
+    pairs = [NO_PAIRS]
     if len(others) < 2 + itself or not len(places):
-        return pairs[0]
+        return NO_PAIRS
     tree = KDTree(np.concatenate([_coarse(thumbnails[others[rows]]) for rows in _blocks(others)]))
 
     def nearest(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -8,20 +8,26 @@ import pandas as pd
 
 from riskgen.data.dataset import UNLABELLED
 from riskgen.data.leaks import KEEP_FIRST, listed_pairs
-from riskgen.data.listing import Entry, composed, images_below
+from riskgen.data.listing import MASK, Entry, composed, images_below
+from riskgen.data.masks import masks_among
 from riskgen.data.twins import twins_among
 from riskgen.errors import UserError
 from riskgen.runtime.seeds import derive_seed
 
 
-def unlabelled_entries(folder: Path | None) -> Iterator[Entry]:
+def unlabelled_entries(folder: Path | None, left_out: dict[str, str]) -> Iterator[Entry]:
     if folder is None:
         return
     if not folder.is_dir():
         raise UserError(f"`unlabelled`: {folder} is not a folder (paths start from {Path.cwd()}).")
-    for file in images_below(folder):
-        name = (folder.name / file.relative_to(folder)).as_posix()
-        yield Entry(composed(name), "", file, UNLABELLED)
+    files = list(images_below(folder))
+    masks = masks_among(files, folder)
+    for file in files:
+        name = composed((folder.name / file.relative_to(folder)).as_posix())
+        if file in masks:
+            left_out[name] = MASK
+        else:
+            yield Entry(name, "", file, UNLABELLED)
 
 
 def new_pictures(
@@ -37,7 +43,8 @@ def new_pictures(
     # An image with several labelled twins is listed beside the one that measures.
     labelled = labelled.sort_values("split", key=lambda split: split.map(KEEP_FIRST), kind="stable")
     pairs = twins_among(thumbnails, rows["thumbnail"].to_numpy(), labelled["thumbnail"].to_numpy())
-    ours, theirs = pairs[np.unique(pairs[:, 0], return_index=True)[1]].T
+    pairs = pairs[np.unique(pairs[:, 0], return_index=True)[1]]
+    ours, theirs = pairs[:, 0], pairs[:, 1]
     near = listed_pairs(labelled.iloc[theirs], rows.iloc[ours], "near", "twin left out")
     rows = rows.drop(rows.index[ours])
 

@@ -1,6 +1,6 @@
 """The keys of a dataset in a study file."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from riskgen.study.schema import (
     Names,
     Settings,
     Share,
+    Whole,
 )
 
 
@@ -19,6 +20,9 @@ class DatasetSpec(Settings):
     attribute: str | None = None
     file_column: str | None = None
     label_column: str | None = None
+    group_column: str | None = None
+    image_folder: str | None = None
+    bits: Annotated[Whole, Field(ge=8, le=16)] | None = None
     categories: Names | None = None
     prompts: dict[str, str] = Field(default_factory=dict)
     domains: bool | None = None

@@ -8,6 +8,7 @@ from riskgen.data.layouts.celeba import celeba
 from riskgen.data.layouts.cifar import cifar
 from riskgen.data.layouts.fashion import fashion
 from riskgen.data.layouts.folders import class_folders
+from riskgen.data.layouts.headings import NO_GROUPS
 from riskgen.data.layouts.imagenet import imagenet_validation
 from riskgen.data.layouts.label_table import label_table
 from riskgen.data.layouts.nico import nico
@@ -25,10 +26,14 @@ def list_dataset(path: Path, spec: DatasetSpec) -> Listing:
         raise UserError(f"Dataset {path} does not exist (paths start from {Path.cwd()}).")
     for layout in LAYOUTS:
         if listing := layout(path, spec):
+            if spec.group_column not in (None, NO_GROUPS) and not listing.grouping:
+                raise UserError(
+                    f"{path}: `group_column` needs a table with that column. Point `path` at one."
+                )
             return _in_imagenet_order(listing)
     raise UserError(
         f"{path} is in no known layout. Put the images in a folder per class, "
-        "or point `path` at a CSV of files and labels."
+        "or point `path` at a table (CSV, .xlsx or JSON) of files and labels."
     )
 
 
@@ -40,4 +45,4 @@ def _in_imagenet_order(listing: Listing) -> Listing:
     if not set(listing.keys) <= set(lemmas):
         return listing
     names = {synset: each[0] for synset, each in lemmas.items()}
-    return replace(listing, keys=list(lemmas), names=names, present=listing.keys)
+    return replace(listing, keys=list(lemmas), names=names, present=listing.present or listing.keys)

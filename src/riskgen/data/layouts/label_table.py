@@ -1,65 +1,172 @@
-"""A CSV of files and labels, with optional columns for split and domain."""
+"""Tables of files and labels: one for a dataset, or one for each split."""
 
 import re
-import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 
+from riskgen.data.layouts.headings import plain
+from riskgen.data.layouts.table_columns import ROBOFLOW, NoLabelsError
+from riskgen.data.layouts.table_rows import Table, read_table
+from riskgen.data.left_out import stop_if_many
 from riskgen.data.listing import (
+    MISSING_FILE,
+    NO_LABEL_GIVEN,
     SPLIT_NAMES,
     Entry,
     Listing,
     first_existing,
     folded,
-    is_image,
+    images_below,
+    is_litter,
     plain_label,
+    split_named_in,
+    subfolders,
 )
-from riskgen.data.spreadsheet import Row, read_rows
 from riskgen.errors import UserError, some
 from riskgen.study.datasets import DatasetSpec
 
-HEADINGS = {
-    "file": ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "img"),
-    "label": ("label", "labels", "class", "classname", "category", "target"),
-    "split": ("split", "set", "subset"),
-    "domain": ("domain",),
-}
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl")
+NAMES = ("labels.csv", "metadata.csv")
+RARER_NAMES = (ROBOFLOW, "labels.xlsx", "metadata.jsonl")
 MOST_SINGLE_CLASSES = 10
-ROW_NUMBERS = re.compile(
-    r"(image|img|file|photo|sample|row)?(id|idx|index|no|nr|number)|row|unnamed0"
-)
-MISSING = re.compile(r"|n/a|#n/a|nan|null|inf|#[\w/]+[!?]", re.IGNORECASE)
 
 
 def label_table(path: Path, spec: DatasetSpec) -> Listing | None:
-    table = first_existing(path, "labels.csv", "metadata.csv") if path.is_dir() else path
-    if table is None or table.suffix.lower() not in (".csv", ".tsv", ".txt"):
+    file = first_existing(path, *NAMES) if path.is_dir() else path
+    if file:
+        known = file.suffix.lower() in SUFFIXES
+        return _listing([read_table(file, file.parent, "", spec)], [], spec) if known else None
+    files = _tables_in(path)
+    if not files:
         return None
-    rows = read_rows(table, lambda cells: len(cells) > 1 and _names_an_image(cells))
-    first = next((i for i, (_, cells) in enumerate(rows) if _names_an_image(cells)), None)
-    if first is None:
-        raise UserError(f"{table} names no image file. Give each file with its extension.")
-    header, columns = _columns(table, rows[:first], rows[first][1], spec)
+    if not _has_class_folders(path):
+        return _listing(*_labelled(files, path, spec), spec)
+    # Class folders stand, unless the tables plainly say more than they do.
+    with suppress(UserError):
+        tables, notes = _labelled(files, path, spec)
+        if spec.label_column or spec.group_column or all(map(_says_more_than_folders, tables)):
+            return _listing(tables, notes, spec)
+    return None
 
-    entries = []
-    for line, cells in rows[header + 1 :]:
-        if header >= 0 and cells == rows[header][1]:
-            continue  # tables that were pasted together
-        values = {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
-        outside = line < rows[first][0] or line == rows[-1][0]
-        if outside and sum(map(bool, cells)) == 1 and not _names_an_image(cells):
-            continue  # a note under the header or the table
-        if any(cells[len(rows[header if header >= 0 else first][1]) :]):
-            raise UserError(f"{table}, line {line}: too many cells. Quote those with a separator.")
-        entries.append(_entry(table, line, values))
 
-    spellings = Counter(entry.key for entry in entries)
+def _tables_in(root: Path) -> dict[Path, str]:
+    """Each with the split that its name or its folder's says."""
+    if file := first_existing(root, *RARER_NAMES):
+        return {file: ""}
+    for parent in (root, root / "data"):
+        folders = subfolders(parent) if parent.is_dir() else []
+        found = {
+            file: split
+            for folder in folders
+            if (split := split_named_in(folder.name))
+            and (file := first_existing(folder, *NAMES, *RARER_NAMES))
+        }
+        if found:
+            return found
+    files = sorted(file for suffix in (".csv", ".xlsx") for file in root.glob(f"*{suffix}"))
+    names = {file: re.sub(r"labels?$", "", plain(file.stem)) for file in files}
+    return {
+        file: SPLIT_NAMES[name]
+        for file, name in names.items()
+        if name in SPLIT_NAMES and not is_litter(file.name)
+    }
+
+
+def _labelled(
+    files: dict[Path, str], root: Path, spec: DatasetSpec
+) -> tuple[list[Table], list[str]]:
+    """The tables that have labels, and notes. A competition keeps its test labels to itself."""
+    tables: list[Table] = []
+    notes = []
+    for file, split in sorted(files.items(), key=lambda each: each[1] == "test"):
+        hidden = split == "test" and tables
+        try:
+            table = read_table(file, root, split, spec)
+        except NoLabelsError:
+            if not hidden:
+                raise
+        else:
+            keys = {entry.key for entry in table.entries}
+            placeholder = keys == {"-1"} and all(e.key != "-1" for t in tables for e in t.entries)
+            other_column = hidden and _label_heading(table) != _label_heading(tables[0])
+            if not (hidden and (placeholder or (other_column and table.columns.guessed))):
+                tables.append(table)
+                continue
+        notes.append(f"{file.relative_to(root)} has no labels, so its images are not used.")
+    owners = {file.parent for file in files} - {root}
+    for folder in subfolders(next(iter(owners)).parent) if owners else []:
+        if folder not in owners and any(images_below(folder)):
+            notes.append(f"{folder.name}/ has no table, so its images are not used.")
+    read = some(table.file.relative_to(root) for table in tables)
+    return tables, [f"The labels come from {read}.", *notes]
+
+
+def _label_heading(table: Table) -> str:
+    at = table.columns.places.get("label")
+    return "" if at is None or not table.columns.header else table.columns.header[at]
+
+
+def _has_class_folders(root: Path) -> bool:
+    splits = [folder for folder in subfolders(root) if split_named_in(folder.name)]
+    return any(
+        sum(not split_named_in(each.name) for each in subfolders(parent)) > 1
+        for parent in (root, *splits)
+    )
+
+
+def _says_more_than_folders(table: Table) -> bool:
+    folders = [(Path(entry.id).parent, entry.key) for entry in table.entries]
+    agree = len(set(folders)) == len(dict(folders)) == len({key for _, key in folders})
+    return not table.columns.guessed and ("group" in table.columns.places or not agree)
+
+
+def _listing(tables: list[Table], notes: list[str], spec: DatasetSpec) -> Listing:
+    subject = some(table.file for table in tables)
+    entries = [entry for table in tables for entry in table.entries]
+    missing = [each for table in tables for each in table.missing]
+    spellings = Counter([entry.key for entry in entries] + [each.key for each in missing])
+    stop_if_many(missing, spellings)
+    if not entries:
+        raise UserError(f"{subject}: no image has a label.")
     # "Cat" and "cat" are one class, under its commonest spelling.
     keys = {folded(key): key for key, _ in sorted(spellings.items(), key=lambda each: each[::-1])}
     entries = [entry._replace(key=keys[folded(entry.key)]) for entry in entries]
     if len({bool(entry.split) for entry in entries}) > 1:
-        raise UserError(f"{table}: some rows have no split. Fill in all of them or none.")
-    watched = [table, *(entry.content for entry in entries if isinstance(entry.content, Path))]
+        raise UserError(f"{subject}: some rows have no split. Fill in all of them or none.")
+
+    present = list(keys.values())
+    if headed := [
+        [plain_label(name) for name in table.classes] for table in tables if table.classes
+    ]:
+        # A model trained on such a table has an output for each column, in their order.
+        every = {keys.get(folded(name), name): None for names in headed for name in names}
+        every |= dict.fromkeys(present)
+        ordered = list(every) if len(every) == len(headed[0]) else sorted(every)
+    else:
+        ordered = _sorted_classes(subject, present, entries, spec)
+    for table in tables:
+        if table.columns.guessed and (heading := _label_heading(table)):
+            notes.append(f"The column '{heading}' of {table.file.name} is taken for the label.")
+    entries, grouping = _grouped(entries, tables[0], spec)
+    left_out = {each.id: MISSING_FILE for each in missing}
+    left_out |= {name: NO_LABEL_GIVEN for table in tables for name in table.skipped}
+    watched = [table.file for table in tables]
+    watched += [entry.content for entry in entries if isinstance(entry.content, Path)]
+    return Listing(
+        ordered,
+        lambda: entries,
+        watched,
+        present=present,
+        notes=notes,
+        left_out=left_out,
+        grouping=grouping,
+    )
+
+
+def _sorted_classes(
+    subject: str, keys: list[str], entries: list[Entry], spec: DatasetSpec
+) -> list[str]:
     words = [entry for entry in entries if not entry.key.removeprefix("-").isdecimal()]
     # An accountant's (1) is -1.
     bracketed = 0 < len(words) < len(entries) and all(
@@ -67,75 +174,29 @@ def label_table(path: Path, spec: DatasetSpec) -> Listing | None:
     )
     if bracketed or (len(words) == 1 and len(entries) > 2):
         # One stray word would turn the numbers into names, and so reorder the classes.
-        raise UserError(f"{table}: {words[0].id} has the label '{words[0].key}' among numbers.")
+        raise UserError(f"{subject}: {words[0].id} has the label '{words[0].key}' among numbers.")
     if len(keys) == len(entries) > MOST_SINGLE_CLASSES and not words and not spec.label_column:
         raise UserError(
-            f"{table}: every image has a number of its own, so those are no labels. If they are, "
-            "set `label_column`."
+            f"{subject}: every image has a number of its own, so those are no labels. If they "
+            "are, set `label_column`."
         )
-    ordered = sorted(keys.values()) if words else sorted(keys.values(), key=int)
-    return Listing(ordered, lambda: entries, watched)
+    return sorted(keys) if words else sorted(keys, key=int)
 
 
-def _names_an_image(cells: list[str]) -> bool:
-    return any(is_image(cell.replace("\\", "/").rpartition("/")[2]) for cell in cells)
+def _grouped(entries: list[Entry], table: Table, spec: DatasetSpec) -> tuple[list[Entry], str]:
+    """The entries with the groups taking turns, so that a sample has many, and their heading."""
+    if (at := table.columns.places.get("group")) is None:
+        return entries, ""
+    groups = defaultdict(set)
+    for entry in entries:
+        groups[entry.key].add(entry.group)
+    if not spec.group_column and all(len(each) == 1 for each in groups.values()):
+        # The id is what the model is to recognise, and no split could keep it apart.
+        return [entry._replace(group="") for entry in entries], ""
+    seen: Counter[str] = Counter()
 
+    def turn(entry: Entry) -> int:
+        seen[name := entry.group or entry.id] += 1
+        return seen[name]
 
-def _columns(
-    table: Path, above: list[Row], record: list[str], spec: DatasetSpec
-) -> tuple[int, dict[str, int]]:
-    """Which row is the header, and which column holds what."""
-    given = {"file": spec.file_column, "label": spec.label_column}
-    wanted = HEADINGS | {name: (_plain(heading),) for name, heading in given.items() if heading}
-    for row, (_, cells) in reversed(list(enumerate(above))):
-        plain = [_plain(cell) for cell in cells]
-        found = {
-            name: [at for at, cell in enumerate(plain) if cell in headings]
-            for name, headings in wanted.items()
-        }
-        if not spec.file_column:
-            named = [at for at, cell in enumerate(record) if _names_an_image([cell])]
-            found["file"] = named if len(named) == 1 else found["file"]
-        if found["file"] and found["label"]:
-            named = [at for at, cell in enumerate(record) if cell.lower() in SPLIT_NAMES]
-            found["split"] = found["split"] or [at for at in named if at not in found["label"]]
-            for name, places in found.items():
-                if len(places) > 1:
-                    both = some(cells[at] for at in places)
-                    raise UserError(f"{table}: {both} could each be the {name}. Set {name}_column.")
-            return row, {name: places[0] for name, places in found.items() if places}
-    filled = [at for at, cell in enumerate(record) if cell]
-    headings = {_plain(cell) for cell in above[-1][1]} if above else set()
-    taken = headings & {*HEADINGS["split"], *HEADINGS["domain"]}
-    if len(filled) == 2 and not any(given.values()) and not taken:
-        file, label = sorted(filled, key=lambda at: not _names_an_image([record[at]]))
-        heading = above[-1][1][label : label + 1] if above else []
-        if heading and ROW_NUMBERS.fullmatch(_plain(heading[0])):
-            raise UserError(
-                f"{table} has no labels: its column '{heading[0]}' numbers the rows. If that is "
-                "the label, set `label_column`."
-            )
-        return len(above) - 1, {"file": file, "label": label}
-    raise UserError(
-        f"{table}: cannot tell the label's column among {some(above[-1][1] if above else record)}. "
-        "Call it `label`, or set `label_column`."
-    )
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"\W|_", "", heading.casefold())
-
-
-def _entry(table: Path, line: int, values: dict[str, str]) -> Entry:
-    name, label, split = values["file"].replace("\\", "/"), values["label"], values.get("split", "")
-    place = f"{table}, line {line}"
-    spellings = (name, unicodedata.normalize("NFD", name), f"images/{name}")
-    file = first_existing(table.parent, *spellings)
-    if file is None or not file.is_file():
-        raise UserError(f"{place}: there is no file '{name}' in {table.parent}.")
-    if MISSING.fullmatch(label):
-        raise UserError(f"{place}: {name} has no label.")
-    if split and split.lower() not in SPLIT_NAMES:
-        raise UserError(f"{place}: the split '{split}' is not train, val or test.")
-    label = plain_label(label)
-    return Entry(name, label, file, SPLIT_NAMES.get(split.lower(), ""), values.get("domain", ""))
+    return sorted(entries, key=turn), table.columns.header[at]

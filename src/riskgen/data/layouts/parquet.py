@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from riskgen.data.layouts.headings import group_column, group_of
 from riskgen.data.listing import Entry, Listing, split_named_in
 from riskgen.errors import UserError, some
 from riskgen.study.datasets import DatasetSpec
@@ -34,6 +35,8 @@ def parquet(path: Path, spec: DatasetSpec) -> Listing | None:
 
     image = column("Image", "file_column", spec.file_column, ("image", "img"))
     label = column("ClassLabel", "label_column", spec.label_column, ("label", "fine_label"))
+    at = group_column(schemas[0].names, spec.group_column, files[0])
+    grouping = "" if at is None or schemas[0].names[at] == label else schemas[0].names[at]
     names = features.get(label, {}).get("names")
     if names is None:
         values = {value for file in files for value in pq.read_table(file, columns=[label])[0]}
@@ -45,14 +48,16 @@ def parquet(path: Path, spec: DatasetSpec) -> Listing | None:
     def entries() -> Iterator[Entry]:
         for file in files:
             split = split_named_in(f"{file.stem} {file.parent.name}")
-            batches = pq.ParquetFile(file).iter_batches(64, columns=[image, label])
+            columns = [image, label, *filter(None, [grouping])]
+            batches = pq.ParquetFile(file).iter_batches(64, columns=columns)
             for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
                 place = f"{file.relative_to(path) if path.is_dir() else file.name}#{number}"
                 if row[label] in (None, -1):
                     raise UserError(f"{place} has no label. Leave that file out of {path}.")
                 key = str(row[label]) if names is None else keys[row[label]]
                 content = row[image]["bytes"] or file.parent / row[image]["path"]
-                yield Entry(place, key, content, split)
+                yield Entry(place, key, content, split, group=group_of(str(row.get(grouping))))
 
     # The hub's CIFAR-100 misspells one name, which would corrupt its prompt.
-    return Listing(keys, entries, files, names={"cra": "crab"} if len(keys) == 100 else {})
+    spelled = {"cra": "crab"} if len(keys) == 100 else {}
+    return Listing(keys, entries, files, names=spelled, grouping=grouping)
