@@ -16,6 +16,7 @@ from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.terminal import harmless
 from riskgen.study import jobs
+from riskgen.workflow.downloads import prepare_downloads
 from riskgen.workflow.forecast import Forecaster
 from riskgen.workflow.log_handler import LogHandler
 from riskgen.workflow.outdated import set_aside_outdated
@@ -53,6 +54,12 @@ class Run:
         write_text(snapshot, json.dumps(config, default=str))
         os.environ[SNAPSHOT] = str(snapshot)
         pending = {Path(job.output[0]) for job in self._workflow.dag.needrun_jobs() if job.output}
+        try:
+            prepare_downloads(
+                self._plan.graph, pending, self._workflow.execution_settings.keep_going
+            )
+        except UserError as error:
+            stop(error)
         set_aside_outdated(self._plan.graph, pending)
         agenda = _agenda(self._plan, pending, snapshot)
         write_text(folder.agenda, agenda.model_dump_json())
