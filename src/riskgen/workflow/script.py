@@ -11,7 +11,7 @@ from typing import Any
 
 from riskgen.errors import UserError
 from riskgen.runtime.files import remove, write_text
-from riskgen.runtime.gpus import one_gpu
+from riskgen.runtime.gpus import is_gpu_job, one_gpu
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.user_code import place_in_user_code
 from riskgen.stages.context import run_job
@@ -37,7 +37,7 @@ def run_rule(snakemake: Any) -> None:
         killed = f"{snakemake.rule} was killed: cancelled, or out of memory or time. See {log_file}"
         write_text(if_killed, killed)
         _log_to(log_file)
-        with one_gpu() if snakemake.resources.gpu else nullcontext():
+        with one_gpu() if is_gpu_job(snakemake.resources) else nullcontext():
             run_job(job, Path(snakemake.output[0]), _compute(snakemake))
         write_text(receipt, fingerprint(snakemake.params.job))
     except Exception as error:
@@ -65,6 +65,6 @@ def _log_to(file: Path) -> None:
 
 def _compute(snakemake: Any) -> Compute:
     given = {key: snakemake.config[key] for key in Compute.model_fields if key in snakemake.config}
-    if snakemake.resources.gpu and given.get("device", "auto") == "auto":
+    if is_gpu_job(snakemake.resources) and given.get("device", "auto") == "auto":
         given["device"] = "cuda"  # so that it fails, rather than crawls, if it finds none
     return Compute(**given | {"threads": snakemake.threads})
