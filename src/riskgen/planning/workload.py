@@ -34,6 +34,8 @@ START, RULE, READ, PASS, NAME, DENOISE, MAKE = (
 LIGHT_START, HEAVY_START = 0.4, 2.0
 # In passes: with a backward pass, and scoring with its retakes of the images that are wrong.
 GRADIENT, TRAINING, SCORING = 3.0, 3.5, 6.0
+# A judge asks its namer about all images, or only about doubtful ones.
+NAMED_SHARE = 0.5
 # The most images that the stages take, and the steps of the audit's attack.
 PROBE_IMAGES, JUDGE_IMAGES, NAMED_IMAGES = 2000, 2000, 200
 AUDIT_IF_SMALL, AUDIT_IF_LARGE, AUDIT_STEPS = 500, 48, 10
@@ -43,7 +45,7 @@ BACKBONE_BATCH, SMALL_SIDE = 64, 64
 GUESSES = {START: 3.0, RULE: 0.5}
 SECONDS_TO_DECODE_A_PIXEL, LEAST_SECONDS_A_PIXEL = 3e-8, 3e-7
 SECONDS_A_WEIGHT_AND_PIXEL, PIXEL_BACKBONE_FACTOR = 1.2e-13, 30
-USUAL_WEIGHTS, USUAL_SIDE = 25e6, 224
+USUAL_WEIGHTS, COMPACT_WEIGHTS, USUAL_SIDE = 25e6, 4e5, 224
 
 
 class Workload:
@@ -73,7 +75,9 @@ class Workload:
             return 2e-4 + self._card(folder).short_side ** 2 * SECONDS_TO_DECODE_A_PIXEL
         if isinstance(job, jobs.Prepare):
             return self._network_guess(job, kind.action == NAME)
-        if not isinstance(job, jobs.OpenBackbone) or not folder.exists():
+        if isinstance(job, jobs.TrainBackbone):
+            return _pass_seconds(PIXEL_BACKBONE_FACTOR * COMPACT_WEIGHTS, job.settings.size**2)
+        if not folder.exists():
             return _pass_seconds(USUAL_WEIGHTS, SMALL_SIDE**2)
         card = BackboneCard.read(folder)
         side = max(self._card(each).short_side for each in self._datasets if each.exists())
@@ -161,8 +165,8 @@ class Workload:
 
     def _passes(self, classifier: Path, images: float) -> list[tuple[Kind, float]]:
         job = self.graph.nodes[classifier].job
-        actions = [PASS, NAME] if isinstance(job, jobs.Prepare) and job.namer else [PASS]
-        return [(self.kind(action, classifier), images) for action in actions]
+        named = NAMED_SHARE * images if isinstance(job, jobs.Prepare) and job.namer else 0
+        return [(self.kind(PASS, classifier), images), (self.kind(NAME, classifier), named)]
 
     def _preparing(self, output: Path, job: jobs.Prepare) -> list[tuple[Kind, float]]:
         if not job.spec.may_train:
