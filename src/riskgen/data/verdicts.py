@@ -33,6 +33,7 @@ class Verdict(NamedTuple):
     verdict: str
     kind: str
     label: str
+    file: str = ""
 
 
 class Shown(BaseModel):
@@ -100,7 +101,7 @@ def read_reviews(files: Sequence[Path]) -> dict[str, str | None]:
     """By a real image's hash: the class that it was given, AS_IT_IS, or None to leave it out."""
     reviews: dict[str, str | None] = {}
     for file in files:
-        for line, image, verdict, kind, label in _verdicts_of(file):
+        for line, image, verdict, kind, label, _ in verdicts_of(file):
             if kind != REAL:
                 continue
             if verdict == RELABEL and not label:
@@ -117,12 +118,12 @@ def read_reviews(files: Sequence[Path]) -> dict[str, str | None]:
 
 def entries_of(file: Path) -> Iterable[tuple[int, str, str]]:
     """The verdicts on made images. One that shows another class does not deserve its label."""
-    for line, image, verdict, kind, _ in _verdicts_of(file):
+    for line, image, verdict, kind, *_ in verdicts_of(file):
         if kind == MADE:
             yield line, image, ACCEPT if verdict == ACCEPT else REJECT
 
 
-def _verdicts_of(file: Path) -> Iterable[Verdict]:
+def verdicts_of(file: Path) -> Iterable[Verdict]:
     rows = read_rows(file, lambda cells: any(map(_is_hash, cells)) or _is_header(cells))
     start = next((at for at, (_, cells) in enumerate(rows) if _is_header(cells)), None)
     if start is None:
@@ -146,7 +147,8 @@ def _verdicts_of(file: Path) -> Iterable[Verdict]:
             raise UserError(f"{place}: write accept or reject (or relabel), not '{verdict}'.")
         if kind not in ("", REAL, MADE):
             raise UserError(f"{place}: the kind is real or made, not '{kind}'.")
-        yield Verdict(line, image, SPELLINGS[verdict], kind or MADE, record.get("label", ""))
+        label, name = record.get("label", ""), record.get("file", "")
+        yield Verdict(line, image, SPELLINGS[verdict], kind or MADE, label, name)
 
 
 def _is_header(cells: list[str]) -> bool:
