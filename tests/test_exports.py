@@ -103,6 +103,16 @@ def test_one_hot_classes_keep_the_order_of_their_columns():
     assert [each.key for each in card.classes] == ["yes", "maybe", "no"] and card.labels == [0, 2]
 
 
+def test_a_faulty_label_is_named_by_its_line():
+    make_files(".", [f"{id_}.png" for id_ in IDS])
+    rows = [f"{id_},{n % 2},{1 - n % 2},seen" for n, id_ in enumerate(IDS)]
+    assert len(index(write("t.csv", "id,a,b,Remarks", *rows)).table) == 12
+    with pytest.raises(UserError, match="line 13: a class's column holds 0 or 1, not '#REF!'"):
+        index(write("t.csv", "id,a,b,Remarks", *rows[:-1], "011,#REF!,0,"))
+    with pytest.raises(UserError, match=r"line 3: .* control character"):
+        index(write("t.csv", "file,label", "000.png,cat", "001.png,cat\0"))
+
+
 @pytest.mark.parametrize("form", ["metadata.csv", "metadata.jsonl"])
 @pytest.mark.parametrize("column", ["label", "text"])
 def test_hugging_face_metadata_for_each_split(form, column):

@@ -143,6 +143,7 @@ def _listing(tables: list[Table], notes: list[str], spec: DatasetSpec) -> Listin
         every = {keys.get(folded(name), name): None for names in headed for name in names}
         every |= dict.fromkeys(present)
         ordered = list(every) if len(every) == len(headed[0]) else sorted(every)
+        notes.append(f"The one-hot columns are the classes, in the order {some(ordered, 10)}.")
     else:
         ordered = _sorted_classes(subject, present, entries, spec)
     for table in tables:

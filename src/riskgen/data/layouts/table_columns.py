@@ -23,8 +23,12 @@ LABEL_STUDIO = {
     *("annotationid", "annotator", "createdat", "updatedat"),
     *("leadtime", "wascancelled", "agreement"),
 }
-CAPTIONS = {"text", "caption", "prompt", "description"}
+FREE_TEXT = {
+    *("text", "caption", "prompt", "description"),
+    *("note", "notes", "comment", "comments", "remark", "remarks"),
+}
 SAMPLED_ROWS = 200
+ONE_HOT_ROWS = 0.8  # the others get a message of their own
 
 
 class NoLabelsError(UserError):
@@ -125,7 +129,7 @@ def _places(
 
 def _by_elimination(table: Path, known: Columns, records: list[list[str]]) -> Columns:
     names = dict(enumerate(map(plain, known.header)))
-    ignored = CAPTIONS | (LABEL_STUDIO if known.from_label_studio else set())
+    ignored = FREE_TEXT | (LABEL_STUDIO if known.from_label_studio else set())
     others = [
         at
         for at in range(max(map(len, records)))
@@ -139,8 +143,8 @@ def _by_elimination(table: Path, known: Columns, records: list[list[str]]) -> Co
     # The column `no` beside `yes` is a class.
     classes = sorted({*headed, *(at for at in numbering if names[at] == "no")})
     marks = [[plain_label(row[at]) or "0" for at in classes if at < len(row)] for row in records]
-    binary = len(classes) > 1 and {mark for row in marks for mark in row} <= {"0", "1"}
-    if binary and 2 * sum(row.count("1") == 1 for row in marks) > len(marks):
+    hot = sum(row.count("1") == 1 and set(row) <= {"0", "1"} for row in marks)
+    if len(classes) > 1 and hot > ONE_HOT_ROWS * len(marks):
         return replace(known, one_hot={known.header[at]: at for at in classes})
     rarer = [at for at in rest if RARER_LABELS.fullmatch(names.get(at, ""))]
     if len(label := rarer or rest) == 1:
@@ -160,5 +164,5 @@ def _lacks(table: Path, heading: str, header: list[str]) -> str:
 def _unknown_label(table: Path, headings: list[str]) -> UserError:
     return NoLabelsError(
         f"{table}: cannot tell the label's column among {some(headings)}. "
-        "Call it `label`, or set `label_column`."
+        "Call it `label`, or set `label_column`. Beside one-hot columns, remove the others."
     )

@@ -130,6 +130,8 @@ def _entry(place: str, cells: list[str], columns: Columns, split: str) -> Entry:
         several = bool(re.fullmatch(r'\{"choices".*\}|\[.*, .*\]', label))  # as JSON
     if several:
         raise UserError(f"{place}: {as_path(name)} has several labels ({label}). Give it one.")
+    if re.search(r"[\x00-\x1f]", label):
+        raise UserError(f"{place}: the label {label!r} has a control character in it.")
     given = values.get("split", "")
     if given and given.lower() not in SPLIT_NAMES:
         raise UserError(f"{place}: the split '{given}' is not train, val or test.")
