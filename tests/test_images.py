@@ -56,6 +56,11 @@ def test_a_huge_image_is_refused_from_its_header(side):
         decode(f"P6 {side} {side} 255 ".encode(), "huge.ppm")
 
 
+def test_a_preview_of_a_jpeg_is_decoded_small():
+    content = saved(COLOUR.resize((800, 400)), "JPEG")
+    assert decode(content, "x.jpg", at_least=90).size == (200, 100)
+
+
 def test_only_png_is_written():
     with pytest.raises(UserError, match="only PNG"):
         save_png(np.asarray(COLOUR), Path("x.jpg"))

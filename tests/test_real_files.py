@@ -116,6 +116,22 @@ def colour_png(values):
     )
 
 
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("deflated", [False, True])
+def test_16_bit_colour_in_tiff_keeps_its_low_byte(order, deflated):
+    levels = np.asarray(picture(0))
+    strip = (levels / 255 * 4095).round().astype(f"{order}u2").tobytes()
+    strip = zlib.compress(strip) if deflated else strip
+    tags = {256: 8, 257: 8, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: 8, 277: 3, 278: 8}
+    fields = [
+        struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0)
+        for tag, value in (tags | {279: len(strip)}).items()
+    ]
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(strip))
+    content = head + strip + struct.pack(f"{order}H", len(fields)) + b"".join(fields) + bytes(4)
+    assert (np.asarray(decode(content, "x.tif", 4095)) == levels).all()
+
+
 def scans(bits, form="png", count=6):
     """Deep files, and the same pictures in 8 bits. Every second one is dark."""
     for number in range(count):
@@ -186,6 +202,14 @@ def test_a_patient_stays_on_one_side_and_classes_stay_balanced(seed):
     assert set(halves.validation()["id"]) == set(thirds.validation()["id"])
     loose = index(Path("p"), Needs(fitting=True), seed, group_column="none").table
     assert set(loose["group"]) == {""}
+
+
+def test_a_sample_takes_many_patients():
+    patients(0, count=90)
+    spec, needs = DatasetSpec(path="p"), Needs(training=True)
+    build_index(Index(source=Path("p"), spec=spec, needs=needs, seed=0, sample=30), Path("few"), 1)
+    table = Dataset.load(Path("few")).table
+    assert table.groupby("label")["group"].nunique().tolist() == [10, 10, 10]
 
 
 def test_twins_of_two_patients_tear_no_group():

@@ -39,6 +39,7 @@ class DatasetCard(BaseModel):
     notes: list[str]
     sha256: str
     unlabelled: int = 0
+    grouping: str = ""  # the column whose groups stay in one split
 
 
 @dataclass(frozen=True)
@@ -114,12 +115,14 @@ class Images:
         rows: pd.DataFrame,
         view: Callable[[Image.Image], np.ndarray] = np.asarray,
         cache: bool = False,
+        at_least: int | None = None,  # for previews: see `decode`
     ) -> None:
         usual = {"offset": 0, "length": -1, "white": FULL_WHITE}
         places = rows.reindex(columns=["file", *usual]).fillna(usual)
         places = places.astype(dict.fromkeys(usual, int))
         self._places = list(places.itertuples(index=False, name=None))
         self._view = view
+        self._at_least = at_least
         self._cache: dict[int, np.ndarray] = {}
         self._room = CACHE_BYTES if cache else 0
         self._threaded = False
@@ -141,7 +144,7 @@ class Images:
         if position in self._cache:
             return self._cache[position]
         file, offset, length, white = self._places[position]
-        image = decode(read_bytes(file, offset, length), file, white)
+        image = decode(read_bytes(file, offset, length), file, white, self._at_least)
         self._threaded = math.prod(image.size) > THREADED_PIXELS
         pixels = self._view(image)
         if pixels.nbytes <= self._room:

@@ -24,21 +24,26 @@ FULL_WHITE = 65535
 OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def decode(data: bytes, name: str, white: int = FULL_WHITE) -> Image.Image:
+def decode(
+    data: bytes, name: str, white: int = FULL_WHITE, at_least: int | None = None
+) -> Image.Image:
     """Upright 8-bit RGB, decoded by content whatever the file's extension says.
 
-    `white` is the value that stands for white in a 16-bit file.
+    `white` is the value that stands for white in a 16-bit file. With `at_least`, a JPEG may come
+    smaller, down to that many pixels a side, which is quicker.
     """
-    return eight_bit(as_stored(data, name), white)
+    return eight_bit(as_stored(data, name, at_least), white)
 
 
-def as_stored(data: bytes, name: str) -> Image.Image | np.ndarray:
+def as_stored(data: bytes, name: str, at_least: int | None = None) -> Image.Image | np.ndarray:
     """The upright picture: an RGB image, or the values of a 16-bit file."""
     too_large = f"{name} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
         opened = Image.open(io.BytesIO(data))
         if opened.width * opened.height > MAX_PIXELS:
             raise UserError(too_large)
+        if at_least:
+            opened.draft(None, (at_least, at_least))
         low_bytes, image = _low_bytes(opened, data), ImageOps.exif_transpose(opened)
         if low_bytes is not None and _is_opaque(image):
             return (np.asarray(image, np.uint16) << 8 | low_bytes)[..., :3]

@@ -107,6 +107,7 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
         listed=listed.total() - unreadable,
         counts=table["split"].value_counts().to_dict(),
         notes=notes,
+        grouping=listing.grouping,
         sha256=hashlib.sha256(identity.to_numpy().tobytes()).hexdigest(),
         unlabelled=unread + int((unlabelled["split"] == UNLABELLED).sum()),
     )
