@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from riskgen.errors import UserError
+from riskgen.runtime.files import weights_variant
 
 
 def load_pretrained(model: Any, folder: Path) -> Any:
     """Both libraries fill missing tensors with random values and only warn. We stop."""
     try:
-        network, report = model.from_pretrained(folder, output_loading_info=True)
+        network, report = model.from_pretrained(
+            folder, variant=weights_variant(folder), output_loading_info=True
+        )
     except (OSError, ValueError, RuntimeError) as error:
         raise UserError(f"{folder} cannot be loaded as {model.__name__}: {error}") from None
     if missing := sorted(report["missing_keys"]):
