@@ -1,70 +1,119 @@
-"""Catches a wrong class order or normalisation, which would look like a perfect attack."""
+"""Catches a wrong class order or preprocessing, which would look like a perfect attack."""
 
-from collections.abc import Callable
+import json
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
+from riskgen.data.dataset import DatasetCard
 from riskgen.errors import UserError, some
+from riskgen.evaluation.readings import COST_OF_A_CHANGE, Evidence, Reading
 from riskgen.models.cards import ClassifierCard
 
 # An accuracy within this share of the way from chance to perfect is "near chance".
 NEAR_CHANCE = 0.1
-# Another normalisation must be this much more accurate to be named as the cause.
-CLEARLY_BETTER = 0.075
 CONSISTENT, MIN_IMAGES = 0.6, 2
+IF_EXPECTED = "If this is expected, set a lower `min_accuracy`."
 
 
-def check_accuracy(records: pd.DataFrame, card: ClassifierCard, minimum: float | None) -> None:
-    correct = records["label"] == records["prediction"]
+@dataclass(frozen=True)
+class Suspect:
+    """A classifier as the study reads it, with images on which to try other readings."""
+
+    card: ClassifierCard
+    reading: Reading
+    evidence: Evidence
+    data: DatasetCard
+    guessed_normalisation: bool
+
+    def named(self, cause: str) -> str:
+        lacks = self.guessed_normalisation and "mean: " in cause
+        return f"Classifier '{self.card.name}'" + " has no `mean` and `std`, and" * lacks
+
+
+def check_accuracy(records: pd.DataFrame, suspect: Suspect, minimum: float | None) -> None:
+    labels, answers, card = records["label"], records["prediction"], suspect.card
     # By class, or a model that always gives the commonest answer would pass.
-    accuracy, chance = (
-        correct.groupby(records["label"]).mean().mean(),
-        1 / records["label"].nunique(),
-    )
-    hint = None if minimum is not None or card.trained_here else _reordering(records, card)
+    accuracy, chance = (labels == answers).groupby(labels).mean().mean(), 1 / labels.nunique()
+    swaps = {} if card.trained_here else swapped_classes(labels.to_numpy(), answers.to_numpy())
     floor = min(0.55, chance + NEAR_CHANCE * (1 - chance)) if minimum is None else minimum
-    if accuracy >= floor and not hint:
+    if accuracy >= floor and (minimum is not None or not swaps):
         return
     if card.trained_here:
-        hint = "It was trained here: give it more images or `train.epochs`, or pretrained weights."
+        cause = "It was trained here: give it more images or `train.epochs`, or pretrained weights."
+    else:
+        cause = _likeliest_cause(suspect, swaps)
     raise UserError(
-        f"Classifier '{card.name}' gets {accuracy:.0%} of {len(records)} clean images right, "
-        f"averaged over classes (chance is {chance:.0%}). "
-        + (hint or "Check its `weights`, `mean`, `std`, `size`, `resize` and `classes`.")
-        + " If this is expected, set a lower `min_accuracy`."
+        f"{suspect.named(cause)} gets {accuracy:.0%} of {len(records)} clean images right, "
+        f"averaged over classes (chance is {chance:.0%}). {cause} {IF_EXPECTED}"
     )
 
 
-def _reordering(records: pd.DataFrame, card: ClassifierCard) -> str | None:
-    """A model that is merely weak seldom gives one other answer for most of a class."""
-    swaps = {}
-    for label, answers in records.groupby("label")["prediction"]:
-        answer = int(answers.mode()[0])
-        consistent = (answers == answer).sum() >= max(MIN_IMAGES, CONSISTENT * len(answers))
-        if consistent and answer != label:
-            swaps[int(str(label))] = answer
-    displaced = set(swaps) & set(swaps.values())
-    if len(displaced) < 2 and (
-        len(swaps) < 2 or 2 * len(set(swaps.values())) <= records["label"].nunique()
-    ):
-        return None
-    names = card.class_names
-    pairs = [f"'{names[answer]}' for '{names[label]}'" for label, answer in swaps.items()]
-    return (
-        f"The class order looks wrong: it answers {some(pairs)}. List its outputs under `classes`."
-    )
-
-
-def check_normalisation(
-    name: str,
-    accuracy_with: Callable[[list[float], list[float]], float],
-    usual: list[tuple[list[float], list[float]]],
-) -> None:
-    """For a model that declares none, when the study gives none either."""
-    plain = accuracy_with([0.0] * 3, [1.0] * 3)
-    best, mean, std = max((accuracy_with(mean, std), mean, std) for mean, std in usual)
-    if best > plain + CLEARLY_BETTER:
-        raise UserError(
-            f"Classifier '{name}' has no `mean` and `std`, and gets {plain:.0%} of a sample right. "
-            f"With mean: {mean} and std: {std} it gets {best:.0%}. Set those it was trained with."
+def _likeliest_cause(suspect: Suspect, swaps: dict[int, int]) -> str:
+    """Both causes are named where they explain the answers equally well."""
+    own, evidence, causes = suspect.reading, suspect.evidence, []
+    if swaps:
+        names = suspect.card.class_names
+        pairs = [f"'{names[answer]}' for '{names[label]}'" for label, answer in swaps.items()]
+        sentence = f"The class order looks wrong: it answers {some(pairs)}."
+        causes.append(
+            (
+                accuracy_if_reordered(evidence, own, swaps),
+                f"{sentence} List its outputs under `classes`.",
+            )
         )
+    if better := evidence.clearly_better(own, own.all_others(suspect.data)):
+        causes.append((evidence.accuracy(better), _with(better, evidence)))
+    if not causes:
+        return (
+            "No usual normalisation, channel order, crop or class order does clearly better. "
+            "Check its `weights`, `mean`, `std`, `size`, `resize` and `classes`."
+        )
+    best = max(accuracy for accuracy, _ in causes)
+    return " Or: ".join(text for accuracy, text in causes if accuracy >= best - COST_OF_A_CHANGE)
+
+
+def swapped_classes(labels: np.ndarray, answers: np.ndarray) -> dict[int, int]:
+    """Each displaced class's usual answer, if the order looks wrong.
+
+    A model that is merely weak seldom gives one other answer for most of a class.
+    """
+    swaps, classes = {}, np.unique(labels).tolist()
+    for label in classes:
+        counts = np.bincount(answers[labels == label])
+        if counts.argmax() != label and counts.max() >= max(MIN_IMAGES, CONSISTENT * counts.sum()):
+            swaps[label] = int(counts.argmax())
+    displaced = set(swaps) & set(swaps.values())
+    many = len(swaps) >= 2 and 2 * len(set(swaps.values())) > len(classes)
+    return swaps if len(displaced) >= 2 or many else {}
+
+
+def accuracy_if_reordered(evidence: Evidence, own: Reading, swaps: dict[int, int]) -> float:
+    answers = evidence.answers(own).tolist()
+    label_of = {answer: label for label, answer in swaps.items()}
+    return float(np.mean([label_of.get(each, each) for each in answers] == evidence.labels))
+
+
+def check_normalisation(suspect: Suspect) -> None:
+    """A wrong one may leave a model well above chance, and still not be the user's model."""
+    own, evidence, data = suspect.reading, suspect.evidence, suspect.data
+    if not (better := evidence.clearly_better(own, own.other_normalisations(data))):
+        return
+    # Now that something is known to be wrong, the full search is worth its time.
+    cause = _with(evidence.clearly_better(own, own.all_others(data)) or better, evidence)
+    raise UserError(
+        f"{suspect.named(cause)} gets {evidence.accuracy(own):.0%} of a sample right. {cause} "
+        f"{IF_EXPECTED}"
+    )
+
+
+def _with(reading: Reading, evidence: Evidence) -> str:
+    settings = " and ".join(
+        f"{key}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for key, value in reading.changes.items()
+    )
+    return (
+        f"With {settings} it gets {evidence.accuracy(reading):.0%} of {len(evidence.rows)} images. "
+        "Set what it was trained with."
+    )

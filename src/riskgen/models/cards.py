@@ -1,17 +1,19 @@
 """What later jobs need to know about a classifier or backbone. Imports no torch."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
-from riskgen.data.images import View
 from riskgen.data.listing import folded
+from riskgen.data.view import View
 from riskgen.runtime.files import write_text
 from riskgen.study.backbones import BACKBONES, Ability
+from riskgen.study.classifiers import WITH_TRANSFORM_INPUT
 
 # A pixel backbone runs at the size of the user's images, up to this.
 MOST_PIXEL_SIDE = 224
+LEAST_STD_OF_255 = 10
 
 
 class Card(BaseModel):
@@ -29,7 +31,9 @@ class Conventions(BaseModel):
     view: View
     mean: list[float] = [0.0, 0.0, 0.0]
     std: list[float] = [1.0, 1.0, 1.0]
-    probabilities: bool = False
+    bgr: bool = False  # `mean` and `std` are in that order too
+    output: str | None = None  # the key or position of the class scores, among several outputs
+    probabilities: bool = False  # from a softmax, or from a sigmoid for each class
     # For each label, the network's output (-1: it has none). Its other outputs follow.
     columns: list[int] | None = None
     cam_layer: str | None = None
@@ -40,8 +44,24 @@ class Conventions(BaseModel):
     def described(self) -> str:
         view = self.view
         framing = f"short side {view.short_side}, crop" if view.short_side else "squash to"
-        size = f"{view.size[0]}x{view.size[1]}"
-        return f"{framing} {size}, {view.interpolation}; mean {self.mean}, std {self.std}"
+        if view.squash_to:
+            framing += f" {view.squash_to[0]}x{view.squash_to[1]}, crop"
+        size, order = f"{view.size[0]}x{view.size[1]}", "BGR, " * self.bgr
+        return f"{framing} {size}, {view.interpolation}; {order}mean {self.mean}, std {self.std}"
+
+    @property
+    def deciding(self) -> dict[str, Any]:
+        """What decides the answers, for a hash. A rare setting counts only where it is used."""
+        unused: Any = {name: True for name in ("bgr", "output") if not getattr(self, name)}
+        framing = {name for name in ("squash_to", "pads") if not getattr(self.view, name)}
+        return self.model_dump(exclude=unused | {"cam_layer": True, "view": framing})
+
+
+def on_unit_scale(mean: list[float], std: list[float]) -> tuple[list[float], list[float]]:
+    """Numbers that only make sense for pixels from 0 to 255 are divided by 255."""
+    if max(mean) <= 1 and min(std) < LEAST_STD_OF_255:
+        return mean, std
+    return [each / 255 for each in mean], [each / 255 for each in std]
 
 
 class Network(BaseModel):
@@ -51,6 +71,26 @@ class Network(BaseModel):
     variant: str | None = None  # torchvision's name for the weights
     channels: int = 3
     size: tuple[int, int] | None = None  # for transformers that are built for one size
+    weights_key: str | None = None  # among several sets of weights in the file
+    transform_input: bool = True
+    new_head: bool = False  # a `python:` model's last layer takes the size that the weights have
+
+    @property
+    def form(self) -> str:
+        return self.model.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.model.partition(":")[2]
+
+    @property
+    def has_transform_input(self) -> bool:
+        return self.model in WITH_TRANSFORM_INPUT
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the weights are the user's, so that no library vouches for the preprocessing."""
+        return self.form in ("python", "export") or bool(self.weights and not self.variant)
 
 
 class Naming(BaseModel):
@@ -78,7 +118,7 @@ class ClassifierCard(Card):
     sha256: str
     # Sentences for the user about how the model was read, where there was a choice.
     notes: list[str] = []
-    # False for ONNX, and for TorchScript whose weights were frozen into constants.
+    # False for ONNX, frozen TorchScript, and an `export:` file in half precision.
     can_be_trained: bool = True
 
     def can_weigh(self, other: "ClassifierCard", classes: int) -> list[bool]:

@@ -1,5 +1,6 @@
 """Which of a network's outputs stands for which of a dataset's classes."""
 
+import re
 from collections import defaultdict
 
 from riskgen.data.dataset import DatasetCard
@@ -45,6 +46,26 @@ def match_classes(
     columns = [found.get(label, NO_OUTPUT) for label in range(len(data.classes))] + others
     names = [aliases[output][0] if aliases else f"output {output}" for output in others]
     return columns, [category.name for category in data.classes] + names
+
+
+def usual_orders(data: DatasetCard, columns: list[int]) -> list[list[str]]:
+    """The classes as other tools sort them, for a model that has an output for each and no more."""
+    if len(columns) != len(data.classes):
+        return []
+    keys = [each.key for each, at in zip(data.classes, columns, strict=True) if at != NO_OUTPUT]
+    orders = dict.fromkeys(tuple(sorted(keys, key=key)) for key in (_natural, str.lower, str))
+    return [list(order) for order in orders if columns_for(data, list(order)) != columns]
+
+
+def columns_for(data: DatasetCard, order: list[str]) -> list[int]:
+    outputs = {key: output for output, key in enumerate(order)}
+    return [outputs.get(category.key, NO_OUTPUT) for category in data.classes]
+
+
+def _natural(key: str) -> list[int | str]:
+    """As timm sorts folders: 2 before 10, and small letters among capitals."""
+    parts = re.split(r"(\d+)", key.lower())
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
 def _by_name_if_possible(data: DatasetCard, aliases: list[list[str]]) -> dict[int, int] | None:

@@ -1,7 +1,7 @@
 """Any network as a function from RGB images in [0, 1] to logits in the dataset's class order."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from riskgen.data.dataset import Images
-from riskgen.data.images import View
-from riskgen.errors import UserError
+from riskgen.data.view import View
+from riskgen.errors import UserError, suggest
 from riskgen.models.cards import ClassifierCard, Conventions
 from riskgen.models.networks import PROBE_LEAST_SIDE, Exported, Probe, build, head_name
+from riskgen.models.outputs import ends_in_squashing, logits_behind, named_outputs
+from riskgen.models.programs import Onnx
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import to_tensor
 
@@ -21,6 +23,8 @@ LUMA = (0.299, 0.587, 0.114)
 # The logit of a class that the network has no output for. Finite, so that losses stay finite.
 NEVER = -1e4
 MOST_UNDEFINED = 0.75
+# Shares of the largest logit. A quantised model's rounding depends a little on the batch.
+MOST_CHANGE_ON_REPEAT, MOST_CHANGE_WITH_BATCH = 1e-3, 0.1
 
 
 def framed(images: Tensor, view: View) -> Tensor:
@@ -28,8 +32,11 @@ def framed(images: Tensor, view: View) -> Tensor:
     if images.shape[2:] == view.size:
         return images
     height, width, top, left = view.frame(*images.shape[2:])
-    scaled = F.interpolate(images, (height, width), mode=view.interpolation, antialias=True)
-    return scaled[:, :, top : top + view.size[0], left : left + view.size[1]]
+    smooth = view.interpolation != "nearest"
+    scaled = F.interpolate(images, (height, width), mode=view.torch_mode, antialias=smooth)
+    if min(top, left, height - view.size[0], width - view.size[1]) >= 0:
+        return scaled[:, :, top : top + view.size[0], left : left + view.size[1]]
+    return F.pad(scaled, (-left, view.size[1] + left - width, -top, view.size[0] + top - height))
 
 
 class Classifier(nn.Module):
@@ -51,7 +58,9 @@ class Classifier(nn.Module):
     @classmethod
     def load(cls, folder: Path, hardware: Hardware, with_names: bool = True) -> "Classifier":
         card = ClassifierCard.read(folder)
-        network = build(card.network)[0].requires_grad_(False)
+        network = build(card.network)[0]
+        for weight in network.parameters():  # TorchScript modules have no `requires_grad_`
+            weight.requires_grad_(False)
         if card.naming and with_names:
             from riskgen.models.naming import NamingJudge
 
@@ -64,8 +73,8 @@ class Classifier(nn.Module):
         if not weights.exists():
             raise UserError(f"{weights} does not exist.")
         card = ClassifierCard.read(folder)
-        network = build(card.network.model_copy(update={"weights": weights}))[0]
-        classifier = cls(network, card.conventions).requires_grad_(False).on(hardware)
+        network = card.network.model_copy(update={"weights": weights})
+        classifier = cls(build(network)[0], card.conventions).requires_grad_(False).on(hardware)
         blank = torch.zeros(2, 3, *classifier.view.size, device=hardware.device)
         outputs = max(2, classifier.raw(blank).shape[1])
         if outputs != (expected := max(card.conventions.columns or [outputs - 1]) + 1):
@@ -85,19 +94,33 @@ class Classifier(nn.Module):
         enlarged = (PROBE_LEAST_SIDE,) * 2 if isinstance(self.network, Probe) else (0, 0)
         return max(self.view.size, enlarged)
 
-    def raw(self, images: Tensor) -> Tensor:
-        """The network's own outputs."""
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        """All that the network returns for each image, by key or position."""
         images = framed(images, self.view)
         if self.mean.shape[1] == 1:
             images = (images * self.luma).sum(1, keepdim=True)
+        if self.conventions.bgr:
+            images = images.flip(1)
         layout = torch.channels_last if self.conventions.channels_last else torch.contiguous_format
         inputs = ((images - self.mean) / self.std).contiguous(memory_format=layout)
         if inputs.requires_grad:
             inputs.register_hook(self._defined)
-        outputs = self.network(inputs)
-        if not isinstance(outputs, Tensor):
-            outputs = outputs["logits"] if isinstance(outputs, dict) else outputs[0]
-        return outputs.float().reshape(len(images), -1)
+        # Once optimised, TorchScript hides the operators that we record.
+        with torch.jit.optimized_execution(False):
+            returned = self.network(inputs)
+        if not (outputs := named_outputs(returned, len(images))):
+            kind = type(returned).__name__
+            raise UserError(f"The model returns a {kind} with no tensor of class scores in it.")
+        return outputs
+
+    def raw(self, images: Tensor) -> Tensor:
+        """The network's own class scores."""
+        outputs, name = self.outputs(images), self.conventions.output
+        if name is None or len(outputs) == 1:
+            name = "logits" if "logits" in outputs else next(iter(outputs))
+        if name not in outputs:
+            raise UserError(f"The model has no output '{name}'. {suggest(name, outputs)}")
+        return outputs[name].float()
 
     def _defined(self, slope: Tensor) -> Tensor:
         """A root or a norm has no slope at zero. One such pixel must not void all the others."""
@@ -113,33 +136,58 @@ class Classifier(nn.Module):
         return slope.nan_to_num(0).clamp(-steepest, steepest)
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = self.raw(images)
         if self.conventions.probabilities:
-            both = torch.cat([1 - logits, logits], 1) if logits.shape[1] == 1 else logits
-            logits = (both + torch.finfo(both.dtype).tiny).log()
-        elif logits.shape[1] == 1:
+            logits = logits_behind(lambda: self.raw(images))
+        else:
+            logits = self.raw(images)
+        if logits.shape[1] == 1:
             logits = F.pad(logits, (1, 0))
         return (
             logits if self.columns is None else F.pad(logits, (0, 1), value=NEVER)[:, self.columns]
         )
 
-    def try_out(self, images: Tensor) -> tuple[int, bool]:
-        """How many outputs there are, and whether they are probabilities rather than logits."""
+    @contextmanager
+    def first_try(self) -> Iterator[None]:
+        """Without gradients, and with a failure of the network put in the user's terms."""
         try:
             with torch.no_grad():
-                outputs = self.raw(images)
-        except (RuntimeError, ValueError, AssertionError) as error:
+                yield
+        except (RuntimeError, ValueError, TypeError, AssertionError, torch.jit.Error) as error:
             shape = [self.mean.shape[1], *self.view.size]
             raise UserError(
                 f"The model fails on images of shape {shape}: {error}\n"
                 "Set its size; for a greyscale model, give one number each for `mean` and `std`."
             ) from None
+
+    def try_out(self, images: Tensor) -> tuple[int, bool]:
+        """How many outputs there are, and whether they are probabilities rather than logits."""
+        with self.first_try():
+            outputs = self.raw(images)
+        count = outputs.shape[1]
         if outputs.min() < 0 or outputs.max() > 1:
-            return outputs.shape[1], False
-        if outputs.shape[1] > 1:
-            return outputs.shape[1], bool((outputs.sum(1) - 1).abs().max() < 1e-3)
+            return count, False
+        sum_to_one = count > 1 and (outputs.sum(1) - 1).abs().max() < 1e-3
+        if sum_to_one or isinstance(self.network, Onnx):  # which shows no graph to look at
+            return count, True
         with torch.enable_grad():
-            return 1, _ends_in_sigmoid(self.raw(images[:1].clone().requires_grad_()))
+            return count, ends_in_squashing(self.raw(images[:2].clone().requires_grad_()))
+
+    def check_steady(self, images: Tensor, name: str = "The model") -> None:
+        """Where answers change by themselves, any method would seem to cause errors."""
+        with self.first_try():
+            first, second, apart = self(images), self(images), self(images[:2])
+        largest = first[first != NEVER].abs().max()
+        if (first - second).abs().max() > MOST_CHANGE_ON_REPEAT * largest:
+            raise UserError(
+                f"{name} gives different answers for the same image. Look for dropout or noise "
+                "that eval() leaves on, such as F.dropout without `training=self.training`, or a "
+                "trace that was made in training mode."
+            )
+        if (first[:2] - apart).abs().max() > MOST_CHANGE_WITH_BATCH * largest:
+            raise UserError(
+                f"{name} gives different answers for the same image in another batch. Look for "
+                "batch norm that stays in training mode, or a softmax over the wrong axis."
+            )
 
     def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features are what enters the last layer."""
@@ -162,15 +210,6 @@ def over_images(
         return function(to_tensor(images[rows], hardware.device)).cpu().numpy()
 
     return np.concatenate(list(in_batches(range(len(images)), 2 * hardware.batch_size(size), work)))
-
-
-def _ends_in_sigmoid(outputs: Tensor) -> bool:
-    step = outputs.grad_fn
-    while step and re.match(
-        r"(Unsafe)?View|Reshape|(Uns|S)queeze|Select|Slice|Cat|ToCopy", step.name()
-    ):
-        step = step.next_functions[0][0]
-    return step is not None and step.name().startswith("Sigmoid")
 
 
 def predicted(logits: Tensor) -> Tensor:

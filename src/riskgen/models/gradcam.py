@@ -12,15 +12,24 @@ from torch import Tensor, nn
 
 from riskgen.errors import UserError, suggest
 from riskgen.models.classifier import Classifier
+from riskgen.models.outputs import Recording, aten
 from riskgen.runtime.tensors import per_image
+
+TAKING_MAPS = (
+    *(aten.mean, aten._adaptive_avg_pool2d, aten.avg_pool2d, aten.adaptive_max_pool2d),
+    *(aten.max_pool2d_with_indices, aten.convolution, aten.native_layer_norm),
+)
 
 
 def gradcam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
     """Where each image speaks for its class: (N, 1, H, W), each map scaled to [0, 1]."""
-    name = classifier.conventions.cam_layer or find_layer(classifier, images[:1])
-    if not (taps := _tap(classifier, [name], images, classes)):
-        raise UserError(f"cam_layer '{name}' gives no spatial map.")
-    activations, gradients = taps[name]
+    if any(isinstance(each, torch.jit.ScriptModule) for each in classifier.modules()):
+        activations, gradients = _tap_operators(classifier, images, classes)
+    else:
+        name = classifier.conventions.cam_layer or find_layer(classifier, images[:1])
+        if not (taps := _tap(classifier, [name], images, classes)):
+            raise UserError(f"cam_layer '{name}' gives no spatial map.")
+        activations, gradients = taps[name]
     heat = (gradients.mean((2, 3), keepdim=True) * activations).sum(1, keepdim=True).relu()
 
     # The classifier saw only its crop of the image.
@@ -74,9 +83,7 @@ def _tap(
             if name not in layers:
                 raise UserError(f"cam_layer '{name}' does not exist. {suggest(name, layers)}")
             hooks.enter_context(layers[name].register_forward_hook(partial(keep, name)))
-        score = classifier(images.detach().requires_grad_()).gather(1, classes[:, None]).sum()
-    if not score.requires_grad:
-        raise UserError("The model gives no gradients. Remove no_grad or detach from its forward.")
+        score = _score(classifier, images, classes)
 
     # A fixed-batch export calls each layer once per chunk; a shared ReLU, several times a pass.
     count = len(images)
@@ -87,6 +94,35 @@ def _tap(
         name: (_joined(calls, count), _joined([next(found) for _ in calls], count))
         for name, calls in outputs.items()
     }
+
+
+@torch.enable_grad()
+def _tap_operators(
+    classifier: Classifier, images: Tensor, classes: Tensor
+) -> tuple[Tensor, Tensor]:
+    """TorchScript takes no hooks. Its last map is the last that a pooling or a layer was given."""
+    if classifier.conventions.cam_layer:
+        raise UserError("A TorchScript model's layers cannot be chosen. Remove `cam_layer`.")
+    with Recording(TAKING_MAPS, lambda given: given.ndim in (3, 4)) as recording:
+        score = _score(classifier, images, classes)
+    # A layer norm returns a tuple. As with hooks, tokens are taken after it.
+    seen = [
+        result[0] if given.ndim == 3 and isinstance(result, tuple) else given
+        for given, result in recording.calls
+    ]
+    maps = [each for each in seen if each.requires_grad and _as_map(each) is not None]
+    for each in reversed(maps):
+        (slope,) = torch.autograd.grad(score, each, retain_graph=True, materialize_grads=True)
+        if (gradients := _joined([slope], len(images))).any():
+            return _joined([each], len(images)), gradients
+    raise UserError("Grad-CAM found no spatial map in this TorchScript model.")
+
+
+def _score(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
+    score = classifier(images.detach().requires_grad_()).gather(1, classes[:, None]).sum()
+    if not score.requires_grad:
+        raise UserError("The model gives no gradients. Remove no_grad or detach from its forward.")
+    return score
 
 
 def _joined(chunks: list[Tensor], count: int) -> Tensor:

@@ -1,7 +1,7 @@
 """Each `model:` form as an nn.Module, with the preprocessing that it declares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,55 +9,91 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from riskgen.data.images import Interpolation
 from riskgen.data.layouts.fashion import NAMES as FASHION_NAMES
 from riskgen.errors import UserError, some, suggest
 from riskgen.models.architectures import ARCHITECTURES
 from riskgen.models.cards import Network
-from riskgen.models.checkpoints import aligned, load_into, read_weights
+from riskgen.models.checkpoints import (
+    Checkpoint,
+    Weights,
+    absent,
+    check_fit,
+    load_into,
+    program_format,
+    read_weights,
+)
+from riskgen.models.copies import chosen, copies_in
+from riskgen.models.declared import IMAGENET_MEAN as IMAGENET_MEAN
+from riskgen.models.declared import IMAGENET_STD as IMAGENET_STD
+from riskgen.models.declared import Declared, from_processor, from_timm, from_torchvision
+from riskgen.models.programs import Exported as Exported
+from riskgen.models.programs import Scripted, load_program
 from riskgen.models.timm_weights import downloaded_weights
+from riskgen.runtime.files import weights_variant
 from riskgen.runtime.user_code import load_python
 
-IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-USUAL_NORMALISATIONS = [(IMAGENET_MEAN, IMAGENET_STD), ([0.5] * 3, [0.5] * 3)]
 # Twelve of DINOv2's patches. With nine, it loses over ten points on CIFAR-10.
 PROBE_LEAST_SIDE, PROBE_BLUR = 168, 0.5
 NO_CLASS = "no class"
-
-
-@dataclass(frozen=True)
-class Declared:
-    size: tuple[int, int] | None = None
-    short_side: int | None = None  # with a size and no short side, pictures are squashed
-    interpolation: Interpolation = "bilinear"
-    mean: list[float] | None = None
-    std: list[float] | None = None
-    class_names: list[str] | None = None
+HALF_PRECISION = (torch.float16, torch.bfloat16)
 
 
 def build(network: Network) -> tuple[nn.Module, Declared]:
-    form, _, name = network.model.partition(":")
     try:
-        module, declared = _FORMS[form](name, network)
+        module, declared = _FORMS[network.form](network.name, network)
     except UserError:
         raise
     except Exception as error:  # users' own code runs here, and may raise anything
         reason = f"{type(error).__name__}: {error}"
         raise UserError(f"{network.model} could not be built. {reason}") from error
-    if network.weights:
-        holder = trainable(module)
-        head = head_name(holder)
-        weights = aligned(read_weights(network.weights), holder, head)
-        if f"{head}.weight" in weights and form not in ("python", "export"):
-            resize_head(holder, len(weights[f"{head}.weight"]))
-        load_into(holder, weights, network.weights, network.model)
+    if network.weights and not whole_model(network):
+        return _with_checkpoint(module, declared, network, network.weights)
     return module, declared
+
+
+def whole_model(network: Network) -> Path | None:
+    """The file or folder that an `export:` or `hf:` model is loaded from, weights and all.
+
+    `weights` may name another one, as retraining writes it.
+    """
+    if network.form == "export" and not network.weights:
+        return Path(network.name).expanduser()
+    if network.form == "export" and network.weights and program_format(network.weights):
+        return network.weights
+    if network.form == "hf" and (not network.weights or network.weights.is_dir()):
+        return network.weights or network.origin
+    return None
+
+
+def _with_checkpoint(
+    module: nn.Module, declared: Declared, network: Network, path: Path
+) -> tuple[nn.Module, Declared]:
+    holder = module.program if isinstance(module, Exported | Scripted) else trainable(module)
+    head, checkpoint = head_name(holder), Checkpoint.read(path)
+    copies = copies_in(checkpoint, holder, head)
+    copy = chosen(copies, network.weights_key)
+    if f"{head}.weight" in copy.tensors and (network.form != "python" or network.new_head):
+        resize_head(holder, len(copy.tensors[f"{head}.weight"]))
+    if network.form == "hf" and absent(holder, copy.tensors):
+        module = _renamed_by_transformers(module, copy.tensors, network, path)
+    else:
+        load_into(holder, copy.tensors, path, network.model, copy.versions)
+    if network.has_transform_input and checkpoint.transform_input is not None:
+        declared = replace(declared, transform_input=checkpoint.transform_input)
+    notes = declared.notes
+    if copy.stored_head:
+        notes += (
+            f"The last layer is '{copy.stored_head}' in {path.name}, and was loaded as '{head}'. "
+            "That is the same model if only dropout stood before it.",
+        )
+    others = [each.key for each in copies if each is not copy and not each.equals(copy)]
+    return module, replace(declared, weights_keys=(copy.key, *others), notes=notes)
 
 
 def build_untrained(network: Network) -> nn.Module:
     """A ready-made model's architecture, with random weights."""
     trained: Any = build(network)[0]
-    form, bare = network.model.partition(":")[0], network.model_copy(update={"weights": None})
+    form, bare = network.form, network.model_copy(update={"weights": None})
     if form == "hf":
         return type(trained)(trained.config)
     if form == "export" or (form == "python" and loads_itself(bare)):
@@ -85,6 +121,26 @@ def loads_itself(network: Network) -> bool:
 
 def trainable(module: nn.Module) -> nn.Module:
     return module.head if isinstance(module, Probe) else module
+
+
+def can_be_trained(module: nn.Module) -> bool:
+    """ONNX and frozen TorchScript show no weights. A program's precision cannot be raised."""
+    types = {each.dtype for each in trainable(module).parameters()}
+    return bool(types) and not types.intersection(HALF_PRECISION)
+
+
+def in_float32(module: nn.Module) -> nn.Module:
+    """The same weights, since half precision loses small gradients and cannot be trained."""
+    if not any(each.dtype in HALF_PRECISION for each in module.parameters()):
+        return module.float()
+    for layer in module.modules():
+        if list(layer.parameters(recurse=False)) and not isinstance(layer, torch.jit.ScriptModule):
+            layer.register_forward_pre_hook(_widened)  # its forward may call half() itself
+    return module.float()
+
+
+def _widened(_layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.float() if getattr(x, "dtype", None) in HALF_PRECISION else x for x in inputs)
 
 
 def head_name(module: nn.Module) -> str | None:
@@ -133,17 +189,13 @@ def torchvision_weights(name: str, variant: str | None) -> Any:
 def _torchvision(name: str, network: Network) -> tuple[nn.Module, Declared]:
     from torchvision.models import get_model
 
-    weights = torchvision_weights(name, network.variant)
-    preset = weights.transforms()
+    declared = from_torchvision(torchvision_weights(name, network.variant).transforms())
     options: dict[str, Any] = {}
-    if name in ("googlenet", "inception_v3"):
-        options = {"aux_logits": False, "init_weights": False, "transform_input": True}
+    if network.has_transform_input:
+        switch = network.transform_input
+        options = {"aux_logits": False, "init_weights": False, "transform_input": switch}
     if name.startswith("vit_"):
-        options = {"image_size": (network.size or preset.crop_size)[0]}
-    size = (preset.crop_size[0],) * 2
-    declared = Declared(
-        size, preset.resize_size[0], preset.interpolation.value, preset.mean, preset.std
-    )
+        options = {"image_size": (network.size or declared.view().size)[0]}
     return get_model(name, **options), declared
 
 
@@ -159,47 +211,39 @@ def _timm(name: str, network: Network) -> tuple[nn.Module, Declared]:
     if network.size and timm.get_pretrained_cfg_value(name, "fixed_input_size"):
         options["img_size"] = network.size
     module = timm.create_model(name, **options)
-    config = timm.data.resolve_model_data_config(module)
-    size = tuple(config["input_size"][1:])
-    short_side = None if config["crop_mode"] == "squash" else int(size[0] / config["crop_pct"])
-    mean, std = list(config["mean"]), list(config["std"])
-    return module, Declared(size, short_side, config["interpolation"], mean, std)
+    return module, from_timm(module)
 
 
 def _hf(name: str, network: Network) -> tuple[nn.Module, Declared]:
     from transformers import AutoModelForImageClassification
 
+    whole = whole_model(network)
+    folder = whole or Path(str(network.origin))
     module, report = AutoModelForImageClassification.from_pretrained(
-        network.origin, dtype=torch.float32, output_loading_info=True
+        folder, variant=weights_variant(folder), dtype=torch.float32, output_loading_info=True
     )
-    if report["missing_keys"] and not network.weights:
+    if report["missing_keys"] and whole:
         raise UserError(f"hf:{name} has no trained classifier. Fit one with `model: probe:{name}`.")
     names = [module.config.id2label[i] for i in range(module.config.num_labels)]
-    return module, _from_processor(network, names)
+    return module, replace(from_processor(Path(str(network.origin))), class_names=names)
 
 
-def _from_processor(network: Network, class_names: list[str] | None = None) -> Declared:
-    from transformers import AutoImageProcessor
-
-    if not Path(str(network.origin), "preprocessor_config.json").exists():
-        return Declared(class_names=class_names)
-    processor = AutoImageProcessor.from_pretrained(network.origin)
-    short_side = processor.size.shortest_edge
-    size = (processor.size.height or short_side, processor.size.width or short_side)
-    if getattr(processor, "do_center_crop", False):
-        short_side, size = min(size), (processor.crop_size.height, processor.crop_size.width)
-    elif crop_share := getattr(processor, "crop_pct", None):
-        # ConvNext's processor, which ResNets use too, squashes from 384 px up.
-        short_side = int(size[0] / crop_share) if size[0] < 384 else None
-    normalises = processor.do_normalize
-    return Declared(
-        size,
-        short_side,
-        "bicubic" if int(processor.resample) == 3 else "bilinear",
-        list(processor.image_mean) if normalises else [0.0] * 3,
-        list(processor.image_std) if normalises else [1.0] * 3,
-        class_names,
+def _renamed_by_transformers(module: Any, tensors: Weights, network: Network, path: Path) -> Any:
+    """Its files have other names than its modules, and only its own loader knows both."""
+    if head := head_name(module):
+        module.config.num_labels = len(module.get_submodule(head).weight)
+    loaded, report = type(module).from_pretrained(
+        None,
+        config=module.config,
+        state_dict=tensors,
+        dtype=torch.float32,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
     )
+    misshapen = sorted(f"{k} is {list(a)}, not {list(b)}" for k, a, b in report["mismatched_keys"])
+    missing, left_over = sorted(report["missing_keys"]), sorted(report["unexpected_keys"])
+    check_fit(path, network.model, misshapen, missing, left_over)
+    return loaded
 
 
 class Probe(nn.Module):
@@ -226,8 +270,9 @@ class Probe(nn.Module):
 def _probe(name: str, network: Network) -> tuple[nn.Module, Declared]:
     from transformers import AutoModel
 
-    trunk = AutoModel.from_pretrained(network.origin, dtype=torch.float32)
-    declared = _from_processor(network)
+    folder = Path(str(network.origin))
+    trunk = AutoModel.from_pretrained(folder, variant=weights_variant(folder), dtype=torch.float32)
+    declared = from_processor(folder, with_framing=False)
     # No size: the trunk takes any, so it follows the data. The judge must see the whole picture.
     whole = Declared(None, None, "bicubic", declared.mean, declared.std)
     return Probe(trunk, trunk.config.hidden_size), whole
@@ -238,45 +283,11 @@ def _python(name: str, network: Network) -> tuple[nn.Module, Declared]:
     module = load_python(Path(file).expanduser(), function)()
     if not isinstance(module, nn.Module):
         raise UserError(f"{function}() in {file} returns {type(module).__name__}, no nn.Module.")
-    return module, Declared()
-
-
-class Exported(nn.Module):
-    """Runs a program that was exported for one batch size on any."""
-
-    def __init__(self, exported: torch.export.ExportedProgram, batch_size: int | None) -> None:
-        super().__init__()
-        self.exported, self.batch_size = exported, batch_size
-        # Unflattened, the program has its layers again, which Grad-CAM needs.
-        self.program = torch.export.unflatten(exported)
-
-    def move(self, device: torch.device) -> None:
-        """`to` would miss the devices that are written into the graph."""
-        from torch.export.passes import move_to_device_pass
-
-        weights = self.program.state_dict()
-        self.program = torch.export.unflatten(move_to_device_pass(self.exported, device))
-        self.program.load_state_dict(weights)
-
-    def forward(self, images: Tensor) -> Tensor:
-        size = self.batch_size or len(images)
-        padding = images[:1].expand(-len(images) % size, -1, -1, -1)
-        chunks = torch.cat([images, padding]).contiguous().split(size)
-        return torch.cat([self.program(chunk) for chunk in chunks])[: len(images)]
+    return in_float32(module), Declared()
 
 
 def _export(name: str, network: Network) -> tuple[nn.Module, Declared]:
-    program = torch.export.load(Path(name).expanduser())
-    for node in program.graph.nodes:
-        # The flag that says "training" is the sixth argument of one and the third of the other.
-        flag = {"aten.batch_norm.default": 5, "aten.dropout.default": 2}.get(str(node.target))
-        if flag and node.args[flag]:
-            raise UserError(f"{name} was exported in training mode. Call eval(), then export.")
-    inputs = program.graph_signature.user_inputs
-    example = next(node for node in program.graph.nodes if node.name in inputs)
-    batch, _, height, width = (n if isinstance(n, int) else None for n in example.meta["val"].shape)
-    size = (height, width) if height and width else None
-    return Exported(program, batch), Declared(size, size and min(size))
+    return load_program(whole_model(network) or Path(name).expanduser())
 
 
 _FORMS: dict[str, Callable[[str, Network], tuple[nn.Module, Declared]]] = {

@@ -1,8 +1,13 @@
 """Retrained weights in the form that the original came in, so that the same code loads them."""
 
+import mmap
 import shutil
+import warnings
+from collections import OrderedDict
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -11,66 +16,135 @@ from torch import nn
 
 from riskgen.models.cards import Network
 from riskgen.models.checkpoints import (
-    CONTAINERS,
-    aligned,
-    read_checkpoint,
+    TRANSFORM_INPUT,
+    Checkpoint,
+    Weights,
+    absent,
+    is_safetensors,
     save_weights,
-    weights_in,
+    versioned,
 )
-from riskgen.models.networks import head_name, trainable
+from riskgen.models.copies import Copy, copies_in
+from riskgen.models.networks import head_name, trainable, whole_model
+from riskgen.models.programs import Scripted, load_torchscript
 
 WEIGHTS_FILE = "model.safetensors"
 PLAIN = str | int | float | None
 
 
 def save_as_loaded(module: Any, original: Network, folder: Path) -> str:
-    """Returns the name of what it wrote in `folder`."""
-    form, _, name = original.model.partition(":")
-    if original.weights:
-        _like_checkpoint(trainable(module), original.weights, folder / original.weights.name)
-        return original.weights.name
-    if form == "hf":
+    """Returns the name of what it wrote in `folder`.
+
+    Where the original is in half precision, the module's weights are rounded as the file's are.
+    """
+    if original.form == "export":
+        return _like_program(module, whole_model(original) or Path(original.name), folder)
+    if original.weights and not whole_model(original):
+        holder, checkpoint = trainable(module), Checkpoint.read(original.weights)
+        copies = copies_in(checkpoint, holder, head_name(holder))
+        # Only transformers knows the names in its own files, so it writes those.
+        if not (original.form == "hf" and absent(holder, copies[0].tensors)):
+            switch = original.transform_input if original.has_transform_input else None
+            _like_checkpoint(holder, checkpoint, copies, switch, folder / original.weights.name)
+            return original.weights.name
+    if original.form == "hf":
         module.save_pretrained(folder / "model")
         for file in Path(str(original.origin)).glob("*processor_config.json"):
             shutil.copy(file, folder / "model")
         return "model"
-    if form == "export":
-        program = torch.export.load(Path(name).expanduser())
-        _overwrite(program.state_dict, module.program)
-        torch.export.save(program, folder / "model.pt2")
-        return "model.pt2"
     save_weights(module, folder / WEIGHTS_FILE)
     return WEIGHTS_FILE
 
 
-def _like_checkpoint(module: nn.Module, original: Path, destination: Path) -> None:
-    content = read_checkpoint(original)
-    _overwrite(aligned(weights_in(content, original), module, head_name(module)), module)
-    if original.suffix.lower() == ".safetensors":
-        save_file(content, destination)
-    else:
-        torch.save(_without_training_state(content), destination)
+def _like_program(module: Any, original: Path, folder: Path) -> str:
+    if isinstance(module, Scripted):
+        program = load_torchscript(original.expanduser())
+        _overwrite(program.state_dict(), module.program)
+        with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+            program.save(folder / "model.pt")
+        return "model.pt"
+    program = torch.export.load(original.expanduser())
+    _overwrite(program.state_dict, module.program)
+    torch.export.save(program, folder / "model.pt2")
+    return "model.pt2"
+
+
+def _like_checkpoint(
+    module: nn.Module,
+    checkpoint: Checkpoint,
+    copies: list[Copy],
+    transform_input: bool | None,
+    destination: Path,
+) -> None:
+    """Every copy gets the new weights, so it does not matter which one a loader takes."""
+    if any(each.prefix.startswith(tuple(checkpoint.pickled_modules)) for each in copies):
+        _like_pickled_model(module, checkpoint.path, destination)
+        return
+    for each in copies:
+        _overwrite(_by_todays_names(each, module), module)
+    facts = {} if transform_input is None else {TRANSFORM_INPUT: transform_input}
+    if is_safetensors(checkpoint.path):
+        save_file(checkpoint.content, destination, {k: str(v) for k, v in facts.items()} or None)
+        return
+    content = _without_training_state(checkpoint.content, [each.prefix for each in copies])
+    if facts:
+        content = OrderedDict(content) if type(content) is dict else content
+        vars(content).setdefault("_metadata", {}).setdefault("", {}).update(facts)
+    torch.save(content, destination)
+
+
+def _like_pickled_model(module: nn.Module, original: Path, destination: Path) -> None:
+    """Its classes were never loaded, so its pickle is kept and only the tensors' bytes change."""
+    with TemporaryDirectory(dir=destination.parent) as scratch:
+        draft = Path(shutil.copyfile(original, Path(scratch, "model.pt")))
+        with torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):
+            checkpoint = Checkpoint.read(draft, mapped=True)
+        for each in copies_in(checkpoint, module, head_name(module)):
+            _overwrite(_by_todays_names(each, module), module)
+        # Written anew, for the archive's checksums.
+        reader = torch.PyTorchFileReader(str(draft))
+        writer = torch.PyTorchFileWriter(str(destination))
+        for name in reader.get_all_records():
+            writer.write_record(name, record := reader.get_record(name), len(record))
+        writer.write_end_of_file()
+
+
+def _by_todays_names(copy: Copy, module: nn.Module) -> Weights:
+    """The stored tensors themselves. A twin of the module adopts them, renaming as it loads."""
+    if not absent(module, copy.tensors):
+        return copy.tensors
+    twin = deepcopy(module).requires_grad_(False)
+    twin.load_state_dict(versioned(twin, copy.tensors, copy.versions), strict=False, assign=True)
+    return twin.state_dict()
 
 
 @torch.no_grad()
 def _overwrite(stored: Mapping[str, torch.Tensor], module: nn.Module) -> None:
     for name, tensor in module.state_dict().items():
         if name in stored:
-            stored[name].copy_(tensor)
+            tensor.copy_(stored[name].copy_(tensor))
 
 
-def _without_training_state(content: Any) -> Any:
-    """An optimiser's state or an averaged copy would belong to the old weights.
+def _without_training_state(content: Any, prefixes: list[str]) -> Any:
+    """An optimiser's state would belong to the old weights. `prefixes` lead to the new ones.
 
     Objects of other classes go too: they were never loaded.
     """
-    key = next((key for key in CONTAINERS if isinstance(content.get(key), Mapping)), None)
-    kept = {
-        name: value
+    inner = {
+        name: [each.removeprefix(f"{name}.") for each in prefixes if each.startswith(f"{name}.")]
         for name, value in content.items()
-        if _holds_only(value, PLAIN if key and isinstance(value, Mapping) else PLAIN | torch.Tensor)
+        if isinstance(value, Mapping)
     }
-    return kept | ({key: _without_training_state(content[key])} if key else {})
+    kept = type(content)()
+    for name, value in content.items():
+        beside = name in inner and any(inner.values())
+        if inner.get(name):
+            kept[name] = _without_training_state(value, inner[name])
+        elif _holds_only(value, PLAIN if beside else PLAIN | torch.Tensor):
+            kept[name] = value
+    if hasattr(content, "_metadata"):
+        kept._metadata = content._metadata
+    return kept
 
 
 def _holds_only(value: Any, kinds: Any) -> bool:

@@ -4,27 +4,32 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from riskgen.data.dataset import Dataset, DatasetCard, Images
-from riskgen.data.images import View
-from riskgen.errors import UserError
-from riskgen.models.cards import ClassifierCard, Conventions, Network
+from riskgen.data.view import View
+from riskgen.errors import UserError, some, suggest
+from riskgen.evaluation.readings import Evidence, Reading
+from riskgen.models.cards import ClassifierCard, Conventions, Network, on_unit_scale
 from riskgen.models.checkpoints import state_hash
-from riskgen.models.class_order import match_classes
+from riskgen.models.class_order import OtherClasses, match_classes
 from riskgen.models.classifier import Classifier
+from riskgen.models.declared import MOST_DISAGREEMENT, Declared
 from riskgen.models.networks import (
     NO_CLASS,
     PROBE_LEAST_SIDE,
-    Declared,
     build,
+    can_be_trained,
     head_name,
+    loads_itself,
     resize_head,
 )
+from riskgen.runtime.devices import Hardware
 from riskgen.runtime.files import content_hash, signature
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.tensors import to_tensor
 from riskgen.runtime.user_code import files_read
+from riskgen.stages.choosing import Chooser
 from riskgen.stages.context import Context
 from riskgen.stages.download import TORCHVISION_FILE
 from riskgen.study import jobs
@@ -38,81 +43,196 @@ WIDEST_CROP = 1.5
 def open_classifier(
     job: jobs.Prepare, data: Dataset, seed: int, context: Context
 ) -> tuple[Classifier, ClassifierCard]:
-    spec, hardware = job.spec, context.hardware
-    network = Network(
+    spec, hardware, network = job.spec, context.hardware, _network(job)
+    torch.manual_seed(seed)
+    read = set(_external_data(job))
+    with ExitStack() as watching:
+        if spec.form == "python":
+            read = watching.enter_context(files_read())
+        module, declared = build(network)
+    if spec.train and not can_be_trained(module):
+        raise UserError(f"{spec.model} has no float32 weights that could be trained.")
+    if spec.transform_input is None and declared.transform_input is not None:
+        network.transform_input = module.transform_input = declared.transform_input  # type: ignore[assignment]
+    notes = list(declared.notes)
+    conventions = _conventions(job, declared, data.card, notes)
+    sample = Images(data.rows(*data.card.counts, limit=16), conventions.view)
+    images = to_tensor(next(sample.batches(16)), hardware.device)
+
+    head = _head(module)
+    readings, names = _readings(job, module, conventions, declared, data.card, images, hardware)
+    chooser = Chooser(readings[0], network, Evidence.for_choosing(data, hardware), data.card, notes)
+    if _head(module) is head and _knows_the_classes(spec, network):
+        chooser.by_accuracy(spec, declared, readings)
+    else:
+        chooser.by_default(spec, declared)
+    module, conventions = chooser.reading.network, chooser.reading.conventions
+    classifier = Classifier(module, conventions).on(hardware)
+    if spec.form in ("python", "export"):
+        classifier.check_steady(images, f"Classifier '{job.name}'")
+    card = ClassifierCard(
+        name=job.name,
+        network=network,
+        conventions=conventions,
+        class_names=names[conventions.output],
+        trained_here=False,
+        watched={path: signature(path) for path in sorted(read) if path.exists()},
+        has_last_layer=head_name(module) is not None,
+        can_be_trained=can_be_trained(module),
+        notes=notes,
+        sha256=_fingerprint(job, network, module, conventions),
+    )
+    return classifier, card
+
+
+def _network(job: jobs.Prepare) -> Network:
+    spec = job.spec
+    return Network(
         model=spec.model,
         origin=job.origin if spec.form in ("hf", "timm", "probe", "builtin") else None,
         weights=job.origin / TORCHVISION_FILE if job.origin and spec.named_weights else job.weights,
         variant=spec.weights if spec.named_weights else None,
         size=spec.size,
         channels=len(spec.mean or "RGB"),
+        weights_key=spec.weights_key,
+        # torchvision switches it on for its own weights, and off for a new network.
+        transform_input=bool(spec.weights)
+        if spec.transform_input is None
+        else spec.transform_input,
+        new_head=spec.form == "python" and spec.train is not None,
     )
-    torch.manual_seed(seed)
-    read: set[Path] = set()
-    with ExitStack() as watching:
-        if spec.form == "python":
-            read = watching.enter_context(files_read())
-        module, declared = build(network)
+
+
+def _external_data(job: jobs.Prepare) -> list[Path]:
+    """An ONNX file may keep its weights beside it, as in model.onnx.data."""
+    if job.spec.gives_gradients or not (file := job.weights or job.origin):
+        return []
+    return sorted(each for each in file.parent.iterdir() if each.name.startswith(file.name))
+
+
+def _fingerprint(
+    job: jobs.Prepare, network: Network, module: nn.Module, conventions: Conventions
+) -> str:
+    hashes = [
+        content_hash(path) for path in (job.origin, job.weights, *_external_data(job)) if path
+    ]
+    if network.form == "python":
+        # Its function may load weights, and its file may import others.
+        hashes += [state_hash(module), *map(content_hash, job.companions)]
+    if network.weights_key is not None:
+        hashes.append(network.weights_key)
+    if network.has_transform_input and not network.transform_input:
+        hashes.append("without transform_input")
+    return fingerprint(network.form, network.name.rpartition(":")[2], hashes, conventions.deciding)
+
+
+def _conventions(
+    job: jobs.Prepare, declared: Declared, data: DatasetCard, notes: list[str]
+) -> Conventions:
+    spec = job.spec
     if spec.form == "hf" and not (spec.mean or declared.mean):
         raise UserError(f"{spec.model} has no image processor. Give its `size`, `mean` and `std`.")
-    conventions = Conventions(
-        view=_view(spec, declared, data.card, job.any_crop),
-        mean=spec.mean or declared.mean or [0.0] * 3,
-        std=spec.std or declared.std or [1.0] * 3,
+    if not spec.resize and (error := declared.disagreement()) > MOST_DISAGREEMENT:
+        raise UserError(
+            f"{spec.model} prepares its images in a way that riskgen cannot reproduce (relative "
+            f"error {error:.2f}). To test it on a plain crop or squash, set `size` and `resize`."
+        )
+    mean, std = declared.mean or [0.0] * 3, declared.std or [1.0] * 3
+    if spec.mean and spec.std:
+        mean, std = on_unit_scale(spec.mean, spec.std)
+        if mean is not spec.mean:
+            notes.append("`mean` and `std` are for pixels from 0 to 255, so were divided by 255.")
+    return Conventions(
+        view=_view(spec, declared, data, job.any_crop),
+        mean=mean,
+        std=std,
+        bgr=spec.channel_order == "bgr" if spec.channel_order else declared.bgr,
         cam_layer=spec.cam_layer,
         channels_last=spec.form not in ("python", "export"),
     )
-    sample = Images(data.rows(*data.card.counts, limit=16), conventions.view)
-    images = to_tensor(next(sample.batches(16)), hardware.device)
-    outputs, conventions.probabilities = (
-        Classifier(module, conventions).on(hardware).try_out(images)
-    )
-    conventions.columns, names = _classes(job, module, declared, data.card, outputs)
-    hashes = [content_hash(path) for path in (job.origin, job.weights) if path]
-    if spec.form == "python":
-        # Its function may load weights, and its file may import others.
-        hashes += [state_hash(module), *map(content_hash, job.companions)]
-    card = ClassifierCard(
-        name=job.name,
-        network=network,
-        conventions=conventions,
-        class_names=names,
-        trained_here=False,
-        watched={path: signature(path) for path in sorted(read) if path.exists()},
-        has_last_layer=head_name(module) is not None,
-        sha256=fingerprint(
-            spec.form,
-            spec.name.rpartition(":")[2],
-            hashes,
-            conventions.model_dump(exclude={"cam_layer"}),
-        ),
-    )
-    return Classifier(module, conventions).on(hardware), card
 
 
 def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard, any_crop: bool) -> View:
-    size = spec.size or declared.size
-    short_side = min(spec.size) if spec.size else declared.short_side
-    if spec.size == declared.size:
-        short_side = declared.short_side
-    if size is None and spec.form == "probe":
-        size = (data.short_side if data.short_side < PROBE_LEAST_SIDE else PROBE_SIDE,) * 2
-    elif size is None and spec.form == "builtin":
-        size = (min(data.short_side, MOST_SMALL_SIDE),) * 2
-    elif size is None and (size := data.size) is None:
-        raise UserError(f"{spec.model} declares no input size and the images vary. Set its `size`.")
+    if declared.size:
+        view = declared.view(spec.size)
+    else:
+        view = View(
+            size=spec.size or _size_from_data(spec, data),
+            short_side=min(spec.size) if spec.size else None,
+            interpolation=declared.interpolation,
+            on_tensors=declared.on_tensors,
+        )
     if spec.resize:
-        short_side = None if spec.resize == "squash" else spec.resize
-        if short_side and short_side > WIDEST_CROP * max(size) and not any_crop:
+        short_side = spec.resize if isinstance(spec.resize, int) else None
+        if short_side and short_side > WIDEST_CROP * max(view.size) and not any_crop:
             raise UserError(
-                f"With `resize: {short_side}` and `size: {list(size)}`, {spec.model} would see "
-                "only the middle of each image. Change `resize` too; or if this is meant, set "
+                f"With `resize: {short_side}` and `size: {list(view.size)}`, {spec.model} would "
+                "see only the middle of each image. Change `resize` too; or if this is meant, set "
                 "`min_accuracy`."
             )
-    interpolation = spec.interpolation or declared.interpolation
-    return View(
-        size=size, short_side=short_side, interpolation=interpolation, on_tensors=spec.form == "hf"
-    )
+        squash_to = spec.resize if isinstance(spec.resize, tuple) else None
+        view = view.model_copy(update={"short_side": short_side, "squash_to": squash_to})
+    return view.model_copy(update={"interpolation": spec.interpolation or view.interpolation})
+
+
+def _size_from_data(spec: ClassifierSpec, data: DatasetCard) -> tuple[int, int]:
+    if spec.form == "probe":
+        return (data.short_side if data.short_side < PROBE_LEAST_SIDE else PROBE_SIDE,) * 2
+    if spec.form == "builtin":
+        return (min(data.short_side, MOST_SMALL_SIDE),) * 2
+    if data.size is None:
+        raise UserError(f"{spec.model} declares no input size and the images vary. Set its `size`.")
+    return data.size
+
+
+def _readings(
+    job: jobs.Prepare,
+    module: nn.Module,
+    conventions: Conventions,
+    declared: Declared,
+    data: DatasetCard,
+    images: Tensor,
+    hardware: Hardware,
+) -> tuple[list[Reading], dict[str | None, list[str]]]:
+    """A reading for each output that could be the class scores, and each one's class names."""
+    readings, names, refusals = [], {}, []
+    for output in _candidate_outputs(
+        job.spec, Classifier(module, conventions).on(hardware), images
+    ):
+        own = conventions.model_copy(update={"output": output})
+        count, own.probabilities = Classifier(module, own).on(hardware).try_out(images)
+        try:
+            own.columns, names[output] = _classes(job, module, declared, data, count)
+            readings.append(Reading(module, own))
+        except UserError as error:
+            refusals.append((output, error))
+    if readings:
+        return readings, names
+    output, error = refusals[0]
+    among = f" (output '{output}' of {some(each for each, _ in refusals)})" if output else ""
+    raise type(error)(f"Classifier '{job.name}'{among}: {error}")
+
+
+def _candidate_outputs(spec: ClassifierSpec, model: Classifier, images: Tensor) -> list[str | None]:
+    """None stands for the only output, or for the one that is called "logits"."""
+    if spec.form not in ("python", "export") and spec.output is None:
+        return [None]
+    with model.first_try():
+        outputs = model.outputs(images)
+    if spec.output is not None and spec.output not in outputs:
+        others = suggest(spec.output, outputs) if len(outputs) > 1 else "It has only one."
+        raise UserError(f"{spec.model} has no output '{spec.output}'. {others}")
+    if spec.output is None and (len(outputs) == 1 or "logits" in outputs):
+        return [None]
+    return [*outputs] if spec.output is None else [spec.output]
+
+
+def _head(module: nn.Module) -> nn.Module | None:
+    return module.get_submodule(name) if (name := head_name(module)) else None
+
+
+def _knows_the_classes(spec: ClassifierSpec, network: Network) -> bool:
+    return spec.has_weights or (spec.form == "python" and not spec.train and loads_itself(network))
 
 
 def _classes(
@@ -126,17 +246,20 @@ def _classes(
         columns, names = match_classes(data, len(data.labels), None, None)
         return [*columns, len(data.labels)], [*names, NO_CLASS]
     classes = 2 if outputs == 1 else outputs
-    if spec.may_train and spec.form not in ("python", "export") and classes != len(data.labels):
+    needs_head = spec.may_train and classes != len(data.labels)
+    if spec.form in ("python", "export"):
+        try:
+            return match_classes(data, classes, given, None)
+        except OtherClasses:
+            head = getattr(_head(module), "weight", ())
+            if not (spec.train and spec.takes_new_head and len(head) == outputs):
+                raise
+    if needs_head:
         classes = len(given or data.labels)
         if classes < 2:
-            raise UserError(f"Classifier '{job.name}' cannot be trained on a single class.")
+            raise UserError("It cannot be trained on a single class.")
         resize_head(module, classes)
-    try:
-        return match_classes(
-            data, classes, given, declared.class_names if classes == outputs else None
-        )
-    except UserError as error:
-        raise type(error)(f"Classifier '{job.name}': {error}") from None
+    return match_classes(data, classes, given, declared.class_names if classes == outputs else None)
 
 
 def _class_list(file: Path) -> list[str]:

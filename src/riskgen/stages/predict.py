@@ -5,17 +5,16 @@ import torch
 
 from riskgen.data.dataset import Dataset, Images
 from riskgen.errors import UserError
-from riskgen.evaluation.sanity import check_accuracy, check_normalisation
+from riskgen.evaluation.readings import Evidence, Reading
+from riskgen.evaluation.sanity import Suspect, check_accuracy, check_normalisation
 from riskgen.methods.gradients import gradient, wrong_log_odds
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images, predicted
-from riskgen.models.networks import USUAL_NORMALISATIONS
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
-SAMPLE = 256
 # A judge is only measured here, and this many images pin its accuracy to about a point.
 JUDGE_IMAGES = 2000
 
@@ -31,19 +30,21 @@ def predict(job: jobs.Predict, context: Context) -> None:
         raise UserError(f"No images are left to test '{card.name}' on. Each class needs three.")
     hardware = context.hardware
     classifier = Classifier.load(job.classifier, hardware)
-    if job.guessed_normalisation and not card.trained_here and job.min_accuracy is None:
-
-        def accuracy_with(mean: list[float], std: list[float]) -> float:
-            conventions = card.conventions.model_copy(update={"mean": mean, "std": std})
-            trial = Classifier(classifier.network, conventions).on(hardware)
-            records = classify(trial, rows[:SAMPLE], hardware)
-            return float((records["prediction"] == records["label"]).mean())
-
-        check_normalisation(card.name, accuracy_with, USUAL_NORMALISATIONS)
     records = classify(classifier, rows, hardware)
+    tested = rows["split"].isin(["val", "test"])
+    reading = Reading(classifier.network, card.conventions)
+    evidence = Evidence(rows[tested], hardware)
+    evidence.remember(reading, records.loc[evidence.rows.index, "prediction"].to_numpy())
+    suspect = Suspect(card, reading, evidence, data.card, job.guessed_normalisation)
     # A weak judge is shown as such in the report; it does not stop the study.
     if not job.is_judge:
-        check_accuracy(records[records["split"].isin(["val", "test"])], card, job.min_accuracy)
+        check_accuracy(records[tested], suspect, job.min_accuracy)
+    if (
+        card.network.is_users
+        and not (card.trained_here or card.naming)
+        and job.min_accuracy is None
+    ):
+        check_normalisation(suspect)
     if job.needs_gradients:
         _check_gradients(classifier, card.name, rows[:4], hardware)
     records.to_parquet(context.draft)

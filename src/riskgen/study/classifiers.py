@@ -21,6 +21,7 @@ from riskgen.study.training import Training
 # Builtin models that come with their weights.
 SHIPPED_JUDGE, SHIPPED_HOLDER = "builtin:fashion-judge", "builtin:fashion-holder"
 MODEL_FORMS = ("builtin", "torchvision", "timm", "hf", "python", "export", "probe")
+WITH_TRANSFORM_INPUT = ("torchvision:googlenet", "torchvision:inception_v3")
 
 
 def is_onnx(file: str) -> bool:
@@ -31,12 +32,16 @@ class ClassifierSpec(Settings):
     model: str
     dataset: str | None = None
     weights: str | None = None
+    weights_key: str | None = None
     revision: str | None = None
     size: Size | None = None
-    resize: Few | Literal["squash"] | None = None
-    interpolation: Literal["bilinear", "bicubic"] | None = None
+    resize: Few | tuple[Few, Few] | Literal["squash"] | None = None
+    interpolation: Literal["bilinear", "bicubic", "nearest"] | None = None
     mean: Channels[Number] | None = None
     std: Channels[Positive] | None = None
+    channel_order: Literal["rgb", "bgr"] | None = None
+    transform_input: bool | None = None
+    output: str | None = None
     classes: list[str] | str | None = None
     cam_layer: str | None = None
     # For a judge: a SigLIP model, which knows classes by name and so can say "something else".
@@ -50,6 +55,11 @@ class ClassifierSpec(Settings):
     @classmethod
     def _has_a_form(cls, model: str) -> str:
         form, _, name = model.partition(":")
+        if form not in MODEL_FORMS and (is_onnx(model) or model.endswith((".pt2", ".pt"))):
+            raise ValueError(
+                f"'{model}' is not FORM:NAME. An ONNX, TorchScript or torch.export file is "
+                f"'export:{name or model}'; a checkpoint goes under `weights`."
+            )
         if form not in MODEL_FORMS or not name:
             forms = [f"{each}:{name or model}" for each in MODEL_FORMS]
             raise ValueError(f"'{model}' is not FORM:NAME. {suggest(model, forms)}")
@@ -73,6 +83,16 @@ class ClassifierSpec(Settings):
             raise ValueError("give both mean and std, or neither")
         if self.mean and self.std and {len(self.mean), len(self.std)} not in ({1}, {3}):
             raise ValueError("mean and std take three numbers each, or one for a greyscale model")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_suit_the_model(self) -> "ClassifierSpec":
+        if self.train and not self.can_be_trained:
+            raise ValueError("an ONNX model cannot be trained; give the PyTorch model behind it")
+        if self.transform_input is not None and self.model not in WITH_TRANSFORM_INPUT:
+            raise ValueError(f"transform_input is only for {' and '.join(WITH_TRANSFORM_INPUT)}")
+        if self.weights_key is not None and not self.weights:
+            raise ValueError("weights_key names a part of the `weights` file, and there is none")
         return self
 
     @property

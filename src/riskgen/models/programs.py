@@ -1,0 +1,139 @@
+"""The `export:` form: files that hold a model's code along with its weights."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from riskgen.errors import UserError
+from riskgen.models.checkpoints import program_format
+from riskgen.models.declared import Declared
+from riskgen.models.outputs import named_outputs
+
+ONNX_TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "uint8": np.uint8}
+
+
+def load_program(file: Path) -> tuple[nn.Module, Declared]:
+    kind = program_format(file)
+    if kind is None:
+        raise UserError(
+            f"{file} is no torch.export, TorchScript or ONNX file. If it holds weights or a "
+            "pickled model, give it as `weights`, and name its architecture as `model`."
+        )
+    program: Exported | Scripted | Onnx
+    if kind == "TorchScript":
+        return Scripted(load_torchscript(file)), Declared()
+    program = Onnx(file) if kind == "ONNX" else Exported(torch.export.load(file), file)
+    height, width = program.sides
+    size = (height, width) if height and width else None
+    scale = ([0.0] * 3, [1 / 255] * 3) if getattr(program, "takes_bytes", False) else (None, None)
+    return program, Declared(size, size and min(size), "bilinear", *scale)
+
+
+def load_torchscript(file: Path) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+        return torch.jit.load(file, map_location="cpu")
+
+
+def _in_chunks(run: Callable[[Tensor], Any], images: Tensor, size: int | None) -> Any:
+    """Runs a program that was exported for one batch size on any."""
+    size = size or len(images)
+    padding = images[:1].expand(-len(images) % size, -1, -1, -1)
+    chunks = torch.cat([images, padding]).contiguous().split(size)
+    parts = [named_outputs(run(chunk), size) for chunk in chunks]
+    joined = {name: torch.cat([part[name] for part in parts])[: len(images)] for name in parts[0]}
+    return joined.get("", joined)
+
+
+def _fixed(shape: Any, file: Path) -> list[int | None]:
+    if len(shape) != 4:
+        raise UserError(f"{file} takes inputs of shape {list(shape)}, not batches of images.")
+    return [side if isinstance(side, int) else None for side in shape]
+
+
+class Exported(nn.Module):
+    """A program from torch.export."""
+
+    def __init__(self, exported: torch.export.ExportedProgram, file: Path) -> None:
+        super().__init__()
+        for node in exported.graph.nodes:
+            # The flag that says "training" is the sixth argument of one and the third of the other.
+            flag = {"aten.batch_norm.default": 5, "aten.dropout.default": 2}.get(str(node.target))
+            if flag and node.args[flag]:
+                raise UserError(f"{file} was exported in training mode. Call eval(), then export.")
+        inputs = exported.graph_signature.user_inputs
+        example = next(node for node in exported.graph.nodes if node.name in inputs).meta["val"]
+        self.batch_size, _, *self.sides = _fixed(example.shape, file)
+        self.exported, self.input_type = exported, example.dtype
+        # Unflattened, the program has its layers again, which Grad-CAM needs.
+        self.program = torch.export.unflatten(exported)
+
+    def move(self, device: torch.device) -> None:
+        """`to` would miss the devices that are written into the graph."""
+        from torch.export.passes import move_to_device_pass
+
+        weights = self.program.state_dict()
+        self.program = torch.export.unflatten(move_to_device_pass(self.exported, device))
+        self.program.load_state_dict(weights)
+
+    def forward(self, images: Tensor) -> Any:
+        return _in_chunks(self.program, images.to(self.input_type), self.batch_size)
+
+
+class Scripted(nn.Module):
+    """A TorchScript module, given images in the precision of its weights."""
+
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        self.program = program
+
+    def forward(self, images: Tensor) -> Any:
+        return self.program(images.to(next(self.parameters(), images).dtype))
+
+
+class Onnx(nn.Module):
+    """An ONNX model, run by ONNX Runtime on the CPU."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        self.session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        if len(inputs := self.session.get_inputs()) != 1:
+            raise UserError(f"{file} takes {len(inputs)} inputs. It must take only the images.")
+        self.input = inputs[0]
+        if (kind := self.input.type.removeprefix("tensor(").rstrip(")")) not in ONNX_TYPES:
+            raise UserError(f"{file} takes {self.input.type}, not images as floats or bytes.")
+        self.input_type, self.takes_bytes = ONNX_TYPES[kind], kind == "uint8"
+        self.batch_size, *rest = _fixed(self.input.shape, file)
+        # As in models that come from TensorFlow.
+        self.channels_last = rest[2] in (1, 3) and rest[0] not in (1, 3)
+        self.sides = rest[:2] if self.channels_last else rest[1:]
+
+    def forward(self, images: Tensor) -> Any:
+        if images.requires_grad:
+            raise UserError(
+                "An ONNX model gives no gradients. Use a method that needs none, such as `square`, "
+                "or give the PyTorch model that it was exported from."
+            )
+        return _in_chunks(self._run, images, self.batch_size)
+
+    def _run(self, images: Tensor) -> dict[str, Tensor]:
+        pixels = images.round().clamp(0, 255) if self.takes_bytes else images
+        pixels = pixels.permute(0, 2, 3, 1) if self.channels_last else pixels
+        feed = {self.input.name: np.ascontiguousarray(pixels.cpu().numpy(), self.input_type)}
+        try:
+            results = self.session.run(None, feed)
+        except Exception as error:  # its errors share no base class but this
+            raise RuntimeError(str(error)) from None
+        return {
+            output.name: torch.from_numpy(values).to(images.device)
+            for output, values in zip(self.session.get_outputs(), results, strict=True)
+            if isinstance(values, np.ndarray) and values.dtype.kind == "f"
+        }
