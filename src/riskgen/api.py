@@ -12,13 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from riskgen.data.images import View
-from riskgen.errors import UserError
+from riskgen.errors import UserError, some
+from riskgen.evaluation.readings import SAMPLE, merit
 from riskgen.methods.interface import Models
 from riskgen.methods.pilot import run_pilot
 from riskgen.methods.running import Samples, propose
 from riskgen.models.backbone import Backbone
-from riskgen.models.cards import BackboneCard, Conventions
+from riskgen.models.cards import BackboneCard, Conventions, on_unit_scale
 from riskgen.models.classifier import Classifier, framed, predicted
+from riskgen.models.networks import in_float32
 from riskgen.planning import origins
 from riskgen.planning.assets import fetched, opening
 from riskgen.planning.graph import Graph
@@ -33,6 +35,7 @@ from riskgen.study.experiments import MAX_SAMPLES, MethodRow
 from riskgen.study.load import validated
 from riskgen.study.pilot import Pilot
 from riskgen.study.sources import first_possible
+from riskgen.workflow.downloads import provide
 
 DOWNLOADS = Path("resources")
 
@@ -47,6 +50,7 @@ class Result:
     clean_accuracy: float  # on the images that were given
     seconds: float
     pilot: Pilot | None = None
+    notes: tuple[str, ...] = ()  # on how the models were read, where there was a choice
 
     @property
     def wrong(self) -> Tensor:
@@ -127,7 +131,8 @@ class _Run:
         self.images, self.labels = _checked(images, labels)
         self.seed, self.names = seed, settings.pop("class_names", None)
         self.hardware = Hardware.of(validated(Compute, taken(Compute.model_fields), "The call"))
-        described = taken(["mean", "std", "cam_layer"]) | {"size": settings.pop("input_size", None)}
+        described = taken(["mean", "std", "channel_order", "output", "cam_layer"])
+        described["size"] = settings.pop("input_size", None)
         self.spec = validated(ClassifierSpec, described | {"model": "python:-:-"}, "The model")
         backbone = taken(["revision", "text_tower", "head_width", "ip_adapter", "tiny_autoencoder"])
         if "diffusion" in settings:
@@ -136,7 +141,8 @@ class _Run:
         self.row = validated(MethodRow, settings | named, "The call")
         if self.row.info.kind != kind:
             raise UserError(f"'{method}' is a method for riskgen.{self.row.info.kind}().")
-        self.models = Models(classifier=self.wrapped(model))
+        self.notes: list[str] = []
+        self.models = Models(classifier=self.wrapped(model, is_target=True))
         self.clean_predictions = predicted(self.over(self.models.classifier, self.images))
         if self.row.info.backbone:
             if "path" not in backbone:
@@ -181,19 +187,43 @@ class _Run:
         return chooser_of(name, material), photos
 
     @torch.no_grad()
-    def wrapped(self, model: nn.Module) -> Classifier:
+    def wrapped(self, model: nn.Module, is_target: bool = False) -> Classifier:
         """A frozen copy, so that the caller's model keeps its mode, device and gradients."""
         size = self.spec.size or self.images.shape[2:]
+        mean, std = on_unit_scale(self.spec.mean or [0.0] * 3, self.spec.std or [1.0] * 3)
         conventions = Conventions(
             view=View(size=size, short_side=min(size)),
-            **self.spec.model_dump(include={"mean", "std", "cam_layer"}, exclude_none=True),
+            mean=mean,
+            std=std,
+            bgr=self.spec.channel_order == "bgr",
+            cam_layer=self.spec.cam_layer,
         )
-        classifier = Classifier(copy.deepcopy(model), conventions).on(self.hardware)
+        network = in_float32(copy.deepcopy(model))
+        classifier = Classifier(network, conventions).on(self.hardware)
         sample = self.images[:16].to(self.hardware.device)
+        conventions.output = self._class_scores(classifier, is_target)
         conventions.probabilities = classifier.try_out(sample)[1]
+        classifier.check_steady(sample)
         if not 0 <= self.labels.min() <= self.labels.max() < (count := classifier(sample).shape[1]):
             raise UserError(f"Labels must be indices of the model's {count} outputs.")
         return classifier.requires_grad_(False)
+
+    def _class_scores(self, classifier: Classifier, is_target: bool) -> str | None:
+        """Among several outputs: the one that was named, or else the most accurate."""
+        with classifier.first_try():
+            names = [*classifier.outputs(self.images[:2].to(self.hardware.device))]
+        if is_target and self.spec.output is not None:
+            return self.spec.output
+        if len(names) == 1 or "logits" in names:
+            return None
+        labels, merits = self.labels[:SAMPLE], {}
+        for classifier.conventions.output in names:
+            logits = self.over(classifier, self.images[:SAMPLE], classifier.view)
+            if logits.shape[1] > labels.max():
+                merits[classifier.conventions.output] = merit(logits, labels)
+        best = max(merits, key=merits.__getitem__, default=None)
+        self.notes.append(f"Of a model's outputs ({some(names)}), '{best}' is the most accurate.")
+        return best
 
     def prompt(self, label: int) -> str:
         if not self.row.info.backbone or "prompts" not in self.card.offers:
@@ -211,11 +241,11 @@ class _Run:
         return text_embeddings(self.card.encoder, clip, list(self.names), self.hardware)
 
     @torch.no_grad()
-    def over(self, function: Any, images: Tensor) -> Tensor:
+    def over(self, function: Any, images: Tensor, view: View | None = None) -> Tensor:
         def work(at: Sequence[int]) -> Tensor:
             return function(images[list(at)].to(self.hardware.device)).cpu()
 
-        size = self.hardware.batch_size(self.models.classifier.view.size)
+        size = self.hardware.batch_size((view or self.models.classifier.view).size)
         return torch.cat(list(in_batches(range(len(images)), size, work)))
 
     def result(self, samples: Samples, pilot: Pilot | None = None) -> Result:
@@ -225,9 +255,8 @@ class _Run:
         images = to_tensor(np.concatenate([each.pixels for each in made]), torch.device("cpu"))
         predictions = predicted(self.over(self.models.classifier, images))
         seconds = sum(each.seconds * len(each.positions) for each in made)
-        return Result(
-            images.contiguous(), torch.tensor(samples.labels), predictions, clean, seconds, pilot
-        )
+        labels, notes = torch.tensor(samples.labels), tuple(self.notes)
+        return Result(images.contiguous(), labels, predictions, clean, seconds, pilot, notes)
 
 
 def _checked(images: Tensor, labels: Tensor | Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -244,8 +273,8 @@ def _checked(images: Tensor, labels: Tensor | Sequence[int]) -> tuple[Tensor, Te
 
 
 def _present(graph: Graph, path: Path) -> Path:
+    if path in graph.nodes:
+        return provide(graph, path)
     if not path.exists():
-        if path not in graph.nodes:
-            raise UserError(f"{path} does not exist.")
-        run_job(graph.nodes[path].job, path, Compute())
+        raise UserError(f"{path} does not exist.")
     return path
