@@ -60,6 +60,7 @@ def test_the_conda_environment_has_the_tested_version_of_each_dependency():
     listed = environment["dependencies"][-1]["pip"]
     assert set(listed) <= set(re.split("[;\n]", (ROOT / "constraints.txt").read_text()))
     only_to_plan = {"snakemake", "snakemake-executor-plugin-slurm", "psutil"}
+    only_to_plan.add("snakemake-interface-logger-plugins")
     assert {*map(name, listed)} == {*map(name, project["dependencies"])} - only_to_plan
     assert environment["channels"] == ["conda-forge"]
 

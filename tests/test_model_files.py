@@ -409,9 +409,7 @@ def save_onnx(shape, kind):
 )
 def test_onnx_serves_for_all_that_needs_no_gradient(shape, kind):
     save_onnx(shape, kind)
-    card, accuracy, root = run(
-        "export:m.onnx", {"spsa": {"eps": "40/255", "steps": 20, "probes": 16}}
-    )
+    card, accuracy, root = run("export:m.onnx", {"square": {"eps": "80/255", "queries": 150}})
     rows = samples(root)
     assert accuracy == 1 and (rows["label_name"] != rows["prediction_name"]).any()
     assert Path("m.onnx.data") in card.watched and not card.can_be_trained

@@ -26,15 +26,16 @@ CLEARLY_BETTER, LEAST_Z = 0.075, 2.5
 COST_OF_A_CHANGE = 0.02
 
 Changes = dict[str, Any]  # keys of a study file
-COLOUR = [(IMAGENET_MEAN, IMAGENET_STD), ([0.5] * 3, [0.5] * 3), ([0] * 3, [1] * 3)]
-GREY = [([0.5], [0.5]), ([0], [1]), ([0.1307], [0.3081])]
+Normalisations = list[tuple[list[float], list[float]]]
+COLOUR: Normalisations = [(IMAGENET_MEAN, IMAGENET_STD), ([0.5] * 3, [0.5] * 3), ([0] * 3, [1] * 3)]
+GREY: Normalisations = [([0.5], [0.5]), ([0], [1]), ([0.1307], [0.3081])]
 # CIFAR-10's statistics, pixels from 0 to 255 as they are, and Caffe's.
-RARER_COLOUR = [
+RARER_COLOUR: Normalisations = [
     ([0.4914, 0.4822, 0.4465], [0.247, 0.2435, 0.2616]),
     ([0] * 3, [0.003922] * 3),
     ([103.939, 116.779, 123.68], [1] * 3),
 ]
-RARER_GREY = [([0], [0.003922])]
+RARER_GREY: Normalisations = [([0], [0.003922])]
 USUAL_SIDE, USUAL_CROP = 224, 0.875
 
 

@@ -34,6 +34,8 @@ class Suspect:
 
 def check_accuracy(records: pd.DataFrame, suspect: Suspect, minimum: float | None) -> None:
     labels, answers, card = records["label"], records["prediction"], suspect.card
+    if card.trained_here and suspect.data.grouping and minimum is None:
+        return  # chance on unseen patients is a finding, not a misread model
     # By class, or a model that always gives the commonest answer would pass.
     accuracy, chance = (labels == answers).groupby(labels).mean().mean(), 1 / labels.nunique()
     swaps = {} if card.trained_here else swapped_classes(labels.to_numpy(), answers.to_numpy())

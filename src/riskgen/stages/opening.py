@@ -208,9 +208,9 @@ def _readings(
             refusals.append((output, error))
     if readings:
         return readings, names
-    output, error = refusals[0]
+    output, first = refusals[0]
     among = f" (output '{output}' of {some(each for each, _ in refusals)})" if output else ""
-    raise type(error)(f"Classifier '{job.name}'{among}: {error}")
+    raise type(first)(f"Classifier '{job.name}'{among}: {first}")
 
 
 def _candidate_outputs(spec: ClassifierSpec, model: Classifier, images: Tensor) -> list[str | None]:
