@@ -4,6 +4,7 @@ from pathlib import Path
 
 import riskgen
 from riskgen.planning.graph import NAME_PATTERN
+from riskgen.planning.rules import RULES
 from riskgen.workflow.hooks import Run
 from riskgen.workflow.planned import Directives, plan_or_exit, requests_of
 

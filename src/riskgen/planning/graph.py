@@ -11,42 +11,10 @@ from typing import NamedTuple
 
 from riskgen.data.listing import names_below
 from riskgen.errors import UserError
+from riskgen.planning.rules import RULES
 from riskgen.runtime.seeds import fingerprint
 from riskgen.study.jobs import Job
 
-# Each rule's output, below results/<study>/. A closing slash marks a folder.
-OUTPUTS = {
-    "download": "{name}/",  # below the study's `downloads` instead, shared with other studies
-    "index_data": "work/data/{name}/",
-    "load_classifier": "work/classifiers/{name}/",
-    "train_classifier": "classifiers/{name}/",
-    "fit_judge": "judges/{name}/",
-    "fit_holder": "holders/{name}/",
-    "predict": "work/predictions/{name}.parquet",
-    "audit_judge": "work/audits/{name}.parquet",
-    "train_backbone": "backbones/{name}/",
-    "open_backbone": "work/backbones/{name}/",
-    "embed_images": "work/embeddings/{name}.npy",
-    "embed_text": "work/text-embeddings/{name}.npz",
-    "real_features": "work/features/{name}.npz",
-    "screen": "work/starts/{name}/",
-    "pilot": "work/pilots/{name}.json",
-    "generate": "work/generated/{name}.parquet",
-    "pick_sources": "work/sources/{name}.parquet",
-    "attack": "work/attacked/{name}.parquet",
-    "score": "work/scores/{name}/",
-    "metrics": "work/metrics/{name}/",
-    "retrain": "retrained/{name}/",
-    "collect_samples": "samples.csv",
-    "collect_retraining": "retraining.csv",
-    "export_failures": "failures/{name}/",
-    "summary": "summary.json",
-    "provenance": "provenance.json",
-    "table": "tables/{name}.csv",
-    "inspect": "work/inspections/{name}.npz",
-    "figure": "figures/{name}.png",
-    "report": "report.html",
-}
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*"
 
 
@@ -77,7 +45,7 @@ class Graph:
     _stamps: dict[tuple[Path, ...], str] = field(default_factory=dict)
 
     def pattern(self, rule: str) -> str:
-        return f"{self.downloads if rule == 'download' else self.root}/{OUTPUTS[rule]}"
+        return f"{self.downloads if rule == 'download' else self.root}/{RULES[rule].output}"
 
     def output(self, rule: str, name: str = "") -> Path:
         return Path(self.pattern(rule).replace("{name}", name))

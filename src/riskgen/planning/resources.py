@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from riskgen.planning.plan import Plan
+from riskgen.planning.rules import rules_with
 from riskgen.runtime.gpus import visible_gpus
 from riskgen.study import jobs
 from riskgen.study.pilot import most_pilot_images
@@ -22,21 +23,8 @@ BASE_MINUTES, LIGHT_MINUTES, TRAINING_SECONDS, READING_SECONDS = 30, 10, 12 * 36
 SECONDS_AN_IMAGE, SECONDS_A_CALL = 15, 0.015
 SECONDS_A_SCORE, SECONDS_A_ROW = 0.1, 0.02
 SMALL_SPEEDUP, UNKNOWN_IMAGES = 50, 10_000
-ON_GPU = {
-    *("load_classifier", "train_classifier", "fit_judge", "predict", "train_backbone"),
-    *("embed_images", "embed_text", "real_features", "generate", "attack", "score"),
-    *("retrain", "inspect", "pilot", "audit_judge", "fit_holder", "screen"),
-}
-TRAINING = {"train_classifier", "train_backbone", "retrain"}
-READS_DATASET = {
-    "index_data",
-    "predict",
-    "embed_images",
-    "real_features",
-    "screen",
-    "fit_judge",
-    "fit_holder",
-}
+ON_GPU, TRAINING = rules_with("network", "dataset", "training"), rules_with("training")
+READS_DATASET = rules_with("dataset") | {"index_data"}
 
 
 def local_limits() -> dict[str, int]:

@@ -9,13 +9,14 @@ import pandas as pd
 
 from riskgen.data.verdicts import read_verdicts, verdict_files
 from riskgen.errors import UserError
-from riskgen.planning.graph import OUTPUTS, Graph
+from riskgen.planning.graph import Graph
 from riskgen.planning.plan import make_plan
+from riskgen.planning.rules import PUBLISHING, RULES
 from riskgen.runtime.files import file_hash, remove
 from riskgen.stages.context import TRAINED, use_of_trained
 from riskgen.study import jobs
 from riskgen.study.load import load_study
-from riskgen.workflow.outdated import OUTDATED, PUBLISHING
+from riskgen.workflow.outdated import OUTDATED
 from riskgen.workflow.staleness import out_of_date
 from riskgen.workflow.status import Agenda, Folder
 from riskgen.workflow.typed_verdicts import keep_typed_verdicts
@@ -56,7 +57,7 @@ def _unused(folder: Folder) -> Iterator[Path]:
     def is_unused(path: Path) -> bool:
         return path not in used and not any(each.is_relative_to(path.resolve()) for each in inputs)
 
-    rules = OUTPUTS.keys() - {"download", *PUBLISHING}
+    rules = RULES.keys() - {"download", *PUBLISHING}
     made = {graph.output(rule, "any").parent for rule in rules}
     for place in {*made, *(root / name for name in FORMER_FOLDERS)}:
         yield from filter(is_unused, [*place.glob("[!.]*"), *place.glob(f"{TRAINED}/[!.]*")])

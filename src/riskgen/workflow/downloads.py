@@ -9,13 +9,13 @@ from rich.filesize import decimal
 
 from riskgen.errors import UserError
 from riskgen.planning.graph import Graph
+from riskgen.planning.rules import PUBLISHING
 from riskgen.runtime.secrets import without_secrets
 from riskgen.stages.context import run_job
 from riskgen.stages.download import bytes_to_fetch, is_present, refill
 from riskgen.study import jobs
 from riskgen.study.backbones import other_backbones
 from riskgen.study.config import Compute
-from riskgen.workflow.outdated import PUBLISHING
 
 
 def absent_downloads(graph: Graph, targets: Iterable[Path]) -> list[Path]:

@@ -3,15 +3,11 @@
 from pathlib import Path
 
 from riskgen.planning.graph import Graph
+from riskgen.planning.rules import PUBLISHING, RULES
 from riskgen.runtime.files import remove
 from riskgen.workflow.staleness import out_of_date
 
 OUTDATED = "outdated"
-# The rules whose outputs people read.
-PUBLISHING = (
-    *("table", "figure", "export_failures", "collect_samples", "collect_retraining"),
-    *("summary", "provenance", "report"),
-)
 
 
 def set_aside_outdated(graph: Graph, pending: set[Path]) -> None:
@@ -22,7 +18,7 @@ def set_aside_outdated(graph: Graph, pending: set[Path]) -> None:
             output = graph.output(rule, log.stem)
             if output in graph.nodes and output not in doubtful:
                 continue
-            forms = [output.with_suffix(end) for end in (".md", ".tex") if rule == "table"]
+            forms = [output.with_suffix(end) for end in RULES[rule].other_forms]
             for path in filter(Path.exists, [output, *forms]):
                 aside = graph.root / OUTDATED / path.relative_to(graph.root)
                 aside.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,34 @@
+# riskgen/planning/rules.py says what each rule does. The plan gives each job its inputs and needs.
+for name, described in RULES.items():
+    planned = Planned(name)
+    kept = (
+        report(planned.output, category=described.category)
+        if described.category
+        else planned.output
+    )
+
+    rule:
+        name:
+            # `report` is one of Snakemake's keywords.
+            "report_html" if name == "report" else name
+        input:
+            planned.input,
+        output:
+            kept,
+            *[Path(planned.output).with_suffix(form) for form in described.other_forms],
+        log:
+            planned.log,
+        benchmark:
+            planned.benchmark
+        priority: int(described.early)
+        # Compute nodes often have no network.
+        localrule: name == "download"
+        conda:
+            ENVIRONMENT
+        threads: planned.threads
+        resources:
+            **planned.resources,
+        params:
+            job=planned.job,
+        script:
+            "../scripts/run_job.py"
