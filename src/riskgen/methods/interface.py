@@ -27,11 +27,14 @@ class Batch:
     noise: Noise
     rows: Tensor  # each sample's place in the batch that the method was first given
     zero_gradients: Tensor  # counted for that first batch
+    notes: list[dict[str, Any]]  # for each sample of that batch, columns to add to its record
 
     @classmethod
     def of(cls, inputs: Tensor, labels: Tensor, prompts: list[str], noise: Noise) -> Batch:
         rows = torch.arange(len(labels), device=labels.device)
-        return cls(inputs, labels, prompts, noise, rows, torch.zeros_like(rows))
+        return cls(
+            inputs, labels, prompts, noise, rows, torch.zeros_like(rows), [{} for _ in prompts]
+        )
 
     def __len__(self) -> int:
         return len(self.prompts)
@@ -43,10 +46,8 @@ class Batch:
         """The samples where `kept` is true."""
         at = kept.nonzero()[:, 0]
         prompts = [self.prompts[i] for i in at.tolist()]
-        noise = self.noise.select(at)
-        return Batch(
-            self.inputs[at], self.labels[at], prompts, noise, self.rows[at], self.zero_gradients
-        )
+        chosen = {"inputs": self.inputs[at], "labels": self.labels[at], "rows": self.rows[at]}
+        return replace(self, prompts=prompts, noise=self.noise.select(at), **chosen)
 
 
 class Models:

@@ -44,6 +44,7 @@ class Proposed(NamedTuple):
     seconds: float  # an image
     zero_gradients: list[int]
     undefined_gradients: bool  # in some pixels of the batch
+    notes: list[dict[str, Any]]
 
 
 def batch_of(samples: Samples, positions: Sequence[int], seed: int, hardware: Hardware) -> Batch:
@@ -98,7 +99,12 @@ def propose(
         pixels = to_pixels(_checked(method(batch, models, settings), batch, row))
         seconds = (time.perf_counter() - started) / len(chosen)
         return Proposed(
-            chosen, pixels, seconds, batch.zero_gradients.tolist(), _mended(models) > mended
+            chosen,
+            pixels,
+            seconds,
+            batch.zero_gradients.tolist(),
+            _mended(models) > mended,
+            batch.notes,
         )
 
     return in_batches(positions, hardware.batch_size(working_size(row, models, samples)), work)

@@ -55,6 +55,7 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
             zero_gradients=made.zero_gradients,
             undefined_gradients=made.undefined_gradients,
             hardware=context.hardware.name,
+            notes=made.notes,
         )
         is_new = ~rows["sample_id"].isin(done).to_numpy()
         new: list[Any] = records[is_new].to_dict("records")
@@ -77,6 +78,7 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
         "hardware",
     ]
     made_table = pd.DataFrame(done.values(), columns=columns).astype({"sample_id": "str"})
+    made_table = made_table.join(pd.DataFrame([each.get("notes", {}) for each in done.values()]))
     manifest = table.drop(columns=["input", "key", "screening_seconds"]).merge(
         made_table, on="sample_id"
     )
