@@ -23,6 +23,8 @@ from riskgen.training.classifiers import train_classifier
 
 log = logging.getLogger(__name__)
 
+# Raise it when the same recipe gives other weights.
+TRAINING_VERSION = 1
 PROBE_IMAGES, PROBE_IMAGES_A_CLASS = 2000, 20
 
 
@@ -46,7 +48,6 @@ def prepare(job: jobs.Prepare, context: Context) -> None:
                 recipe,
                 job.seed,
                 context,
-                job.version,
                 no_class=no_class,
             )
         elif job.is_judge:
@@ -83,7 +84,6 @@ def train_or_reuse(
     recipe: Training,
     seed: int,
     context: Context,
-    version: int,
     *,
     added: pd.DataFrame | None = None,
     no_class: int | None = None,
@@ -91,11 +91,13 @@ def train_or_reuse(
     """`start` is a hash of the untrained classifier."""
     validation = data.rows("val") if recipe.patience else None
     seen = [
-        each.filter(["digest", "sha256", "label", "domain"]).to_numpy().tolist()
+        each.filter(["digest" if "digest" in each else "sha256", "label", "domain"])
+        .to_numpy()
+        .tolist()
         for each in (rows, added, validation)
         if each is not None
     ]
-    key = fingerprint(version, start, seen, recipe.model_dump(), seed)[:16]
+    key = fingerprint(TRAINING_VERSION, start, seen, recipe.model_dump(), seed)[:16]
     kept = context.kept(f"{key}.safetensors")
     if kept.exists():
         trainable(classifier.network).load_state_dict(read_weights(kept))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from riskgen.runtime.files import atomic, remove, write_text
+from riskgen.runtime.files import atomic, remove, require_links, write_text
 from riskgen.runtime.seeds import fingerprint
 from riskgen.study.config import Compute
 from riskgen.study.jobs import Job
@@ -63,6 +63,8 @@ def run_job(job: Job, output: Path, compute: Compute) -> None:
     with FileLock(output.with_name(".locks") / output.name):
         if job.shared and output.exists():
             return
+        for path in job.paths():
+            require_links(path)
         with atomic(output, sole_writer=True) as draft:
             stage(job, Context(output, draft, compute))
         remove(_scratch_root(output))

@@ -38,9 +38,7 @@ def retrain(job: jobs.Retrain, context: Context) -> None:
     recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
     added = pd.concat(map(_generated, job.added)) if job.added else _real(data, job.real)
     rows = training_rows(job.base, data, recipe)
-    train_or_reuse(
-        classifier, start, data, rows, recipe, job.seed, context, job.version, added=added
-    )
+    train_or_reuse(classifier, start, data, rows, recipe, job.seed, context, added=added)
     if job.becomes:
         save_weights(trainable(classifier.network), weights := context.draft / WEIGHTS_FILE)
         original.name, original.network.weights = job.becomes, context.output / WEIGHTS_FILE
