@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 from riskgen.data.layouts import list_dataset
-from riskgen.data.verdicts import read_verdicts, verdict_files
+from riskgen.data.verdicts import read_reviews, read_verdicts, verdict_files
 from riskgen.errors import UserError
 from riskgen.planning import origins
 from riskgen.planning.graph import Graph, slug
@@ -72,6 +72,8 @@ class Assets:
         job = jobs.Index(
             source=fetched(self.graph, origin),
             spec=spec.model_copy(update={"judge": None, "holder": None}),
+            unlabelled=origins.local(spec.unlabelled) if spec.unlabelled else None,
+            reviews=self.reviews,
             needs=jobs.Needs() if builtin else self._needs(name),
             seed=self.study.seed,
         )
@@ -154,6 +156,8 @@ class Assets:
                     f"datasets.{dataset}.holder has the same weights as '{other}'. It must be "
                     "neither a target nor the judge: name another `holder`, or `none`."
                 )
+        if not spec.gives_gradients:
+            raise UserError(f"datasets.{dataset}.holder is an ONNX model, which has no gradients.")
         self.classifier(name, spec)
         return name
 
@@ -200,6 +204,21 @@ class Assets:
         read_verdicts(files)  # so that a mistake stops the run before any job
         return files
 
+    @cached_property
+    def reviews(self) -> dict[str, str | None]:
+        return read_reviews(self.verdicts)
+
+    def judged(self, dataset: str) -> Path | None:
+        """The judge's one pass over all of a dataset's real images."""
+        if not (found := self.judge_spec(dataset)):
+            return None
+        job = jobs.EmbedReal(
+            judge=self.classifier(*found),
+            data=self.dataset(dataset),
+            features_are_unfitted=found[1].form == "probe",
+        )
+        return self.graph.add("embed_real", slug(dataset), job)
+
     def classifier(self, name: str, spec: ClassifierSpec | None = None) -> Path:
         if name not in self.classifiers:
             job = self.preparation(name, spec or self.study.classifiers[name])
@@ -245,6 +264,10 @@ class Assets:
         prepared = self.graph.nodes[classifier].job
         prepared = prepared.base if isinstance(prepared, jobs.Retrain) else prepared
         assert isinstance(prepared, jobs.Prepare)
+        if prepared.role == "judge" and self.study.diagnoses:
+            judged = self.judged(str(prepared.spec.dataset))
+            read = jobs.JudgePredictions(data=prepared.data, judged=judged)
+            return self.graph.add("judge_predictions", slug(name), read)
         spec = self.study.classifiers.get(prepared.name)
         job = jobs.Predict(
             classifier=classifier,

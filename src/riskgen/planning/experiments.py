@@ -11,6 +11,7 @@ from riskgen.planning.assets import Assets
 from riskgen.planning.graph import slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
+from riskgen.study.conditions import Conditions
 from riskgen.study.experiments import MAX_SAMPLES, Experiment, MethodRow
 from riskgen.study.sources import SOURCES
 
@@ -61,6 +62,11 @@ class Wanted:
         return slug(self.row.method.rpartition(":")[2], owner, key=key)
 
 
+def code_of(row: MethodRow) -> list[Path]:
+    """The user's files that a row runs, and what they import."""
+    return [each for file in row.own_files for each in (file, *origins.companions(file))]
+
+
 class Experiments:
     def __init__(self, assets: Assets) -> None:
         self.assets, self.graph, self.study = assets, assets.graph, assets.study
@@ -79,6 +85,11 @@ class Experiments:
         self.pilots: dict[str, Path] = {}
         self.shards = {each.image_set: self._shards(each) for each in largest}
         self.results = [self._result(each) for each in self.wanted]
+        self.sweeps = [
+            self._sweep(each, settings)
+            for each in self.wanted
+            if isinstance(settings := each.row.settings, Conditions)
+        ]
         self.later_rounds: list[jobs.Result] = []
         targets: dict[str, list[str]] = defaultdict(list)
         for each in self.wanted:
@@ -99,10 +110,15 @@ class Experiments:
         assets, experiment, row = self.assets, wanted.experiment, wanted.row
         settings, data = row.settings, assets.dataset(wanted.dataset)
         judge = assets.judge(wanted.dataset)
-        own_file = row.loss[0] if row.loss else row.file
+        for name in [wanted.target, *wanted.other_targets] if row.info.gradients else []:
+            if name in self.study.classifiers and not self.study.classifiers[name].gives_gradients:
+                raise UserError(
+                    f"experiments.{wanted.experiment_name}: '{wanted.method}' needs gradients, and "
+                    f"'{name}' is an ONNX model, which has none. Use `conditions` instead."
+                )
         template = jobs.Shard(
             row=row.resolved,
-            code=[own_file, *origins.companions(own_file)] if own_file else [],
+            code=code_of(row),
             store=str(self.graph.root / "images" / wanted.image_set),
             data=data,
             seed=wanted.seed(self.study.seed),
@@ -261,6 +277,24 @@ class Experiments:
             holder=assets.classifier(holder) if holder else None,
             pilot=self.pilots.get(wanted.image_set),
             measures=self._add("metrics", wanted.image_set, measuring),
+        )
+
+    def _sweep(self, wanted: Wanted, settings: Conditions) -> jobs.Sweep:
+        judge = self.assets.judge(wanted.dataset)
+        job = jobs.SweepConditions(
+            settings=settings,
+            code=code_of(wanted.row),
+            manifests=self.shards[wanted.image_set],
+            count=wanted.count,
+            classifier=self.assets.classifier(wanted.target),
+            judge=self.assets.classifier(judge) if judge else None,
+            seed=self.study.seed,
+        )
+        return jobs.Sweep(
+            experiment=wanted.experiment_name,
+            method=wanted.method,
+            target=wanted.target,
+            folder=self._add("sweep", wanted.image_set, job),
         )
 
     def _add(self, rule: str, name: str, job: jobs.Job) -> Path:

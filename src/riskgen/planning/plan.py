@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from riskgen.planning.assets import Assets
+from riskgen.planning.diagnosis import plan_diagnoses
 from riskgen.planning.exhibits import Exhibits
 from riskgen.planning.experiments import Experiments
 from riskgen.planning.graph import Graph, slug
@@ -31,6 +32,7 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
                 assets.backbone(name)
     experiments = Experiments(assets)
     runs = plan_retraining(experiments)
+    diagnoses = plan_diagnoses(assets)
     exhibits = Exhibits(experiments, runs)
     everything = [*experiments.results, *experiments.later_rounds]
 
@@ -67,7 +69,24 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         for k, v in assets.classifiers.items()
         if k in study.classifiers
     }
+    datasets = {name: str(study.classifiers[name].dataset) for name in own}
+    if sweeps := experiments.sweeps:
+        cards = {each.target: assets.classifier(each.target) for each in sweeps}
+        graph.add(
+            "collect_conditions", "", jobs.CollectConditions(sweeps=sweeps, classifiers=cards)
+        )
     report = jobs.Report(
+        models={
+            name: jobs.Model(
+                dataset=dataset,
+                data=assets.dataset(dataset),
+                predictions=assets.predictions(name),
+                audit=experiments.audits.get(dataset),
+            )
+            for name, dataset in datasets.items()
+        },
+        diagnoses=diagnoses,
+        sweeps=sweeps,
         study=study.study,
         miniature=study.miniature,
         results=experiments.results,

@@ -74,6 +74,9 @@ RULES = {
         "dataset",
         early=True,
     ),
+    "judge_predictions": Rule(
+        "The judge's answers on the test images.", "work/judge-predictions/{name}.parquet"
+    ),
     "diagnose": Rule(
         "Set a classifier's answer on every real image beside the judge's.",
         "work/diagnoses/{name}.parquet",

@@ -30,6 +30,7 @@ SAMPLE_COLUMNS = [
     *("prediction", "judge", "psnr", "linf", "seconds", "ssim", "recipe", "label_name"),
     *("prediction_name", "source_file", "screening", "zero_gradients", "sha256"),
     *("verdict", "verified", "copy_of", "lasting", "shared", "source_prediction"),
+    *("condition", "severity"),
 ]
 
 

@@ -19,9 +19,9 @@ from riskgen.study import jobs
 
 def pick_sources(job: jobs.PickSources, context: Context) -> None:
     data = Dataset.load(job.data)
-    rows = data.rows("test", limit=job.count)
+    rows = data.rows(job.split, limit=job.count)
     if rows.empty:
-        raise UserError("The dataset has no test images to attack.")
+        raise UserError(f"The dataset has no {job.split} images to attack.")
     images = source_images(rows, data.card, ClassifierCard.read(job.classifier).conventions.view)
     pictures = (images[[position]][0] for position in range(len(rows)))
     manifest = saved_sources(pictures, Path(job.store)).assign(

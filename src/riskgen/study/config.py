@@ -44,8 +44,14 @@ class Study(Compute):
     only: Names | None = None
     skip: Names = Field(default_factory=list)
     miniature: bool = False
+    diagnose: bool | None = None
     downloads: str = "resources"
     inception: str | None = None
+
+    @property
+    def diagnoses(self) -> bool:
+        """Whether every real image is looked into. A study that lays out tables is after those."""
+        return not self.tables if self.diagnose is None else self.diagnose
 
     @field_validator("downloads")
     @classmethod

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_v
 
 from riskgen.errors import suggest
 from riskgen.study.backbones import Ability
+from riskgen.study.conditions import Conditions
 from riskgen.study.method_settings import OWN_FUNCTION, MethodSettings
 from riskgen.study.methods import METHODS, Method, own_method
 from riskgen.study.schema import (
@@ -89,6 +90,14 @@ class MethodRow(Settings):
         given = not self.file and (self.model_extra or {}).get("loss")
         found = re.match(OWN_FUNCTION, given or "")
         return (local(found[1]), found[2]) if found else None
+
+    @property
+    def own_files(self) -> list[Path]:
+        """The user's files that hold its method, its loss or its conditions."""
+        files = [self.file, self.loss and self.loss[0]]
+        if isinstance(settings := self.settings, Conditions):
+            files += settings.own_files
+        return [file for file in files if file]
 
     @property
     def recipe(self) -> str | None:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from riskgen.study.backbones import Ability
 from riskgen.study.classifiers import ClassifierSpec
+from riskgen.study.conditions import Conditions
 from riskgen.study.datasets import DatasetSpec
 from riskgen.study.exhibits import FigureSpec, TableSpec
 from riskgen.study.experiments import MethodRow
@@ -63,6 +64,7 @@ class Needs(BaseModel):
 
 class Index(Job):
     stage = "index:index"
+    version = 2
     source: Path
     spec: DatasetSpec
     needs: Needs
@@ -75,6 +77,7 @@ class Index(Job):
 
 class Prepare(Job):
     stage = "classifiers:prepare"
+    version = 2
     name: str
     spec: ClassifierSpec
     data: Path
@@ -109,6 +112,57 @@ class Predict(Job):
     guessed_normalisation: bool
     needs_gradients: bool
     is_judge: bool
+
+
+class EmbedReal(Job):
+    stage = "real_images:embed_real"
+    judge: Path
+    data: Path
+    features_are_unfitted: bool  # only the judge's last layer has seen labels
+
+
+class JudgePredictions(Job):
+    """The judge's answers on the test images, taken from its one pass over all of them."""
+
+    stage = "judged:judge_predictions"
+    data: Path
+    judged: Path
+
+
+class Diagnose(Job):
+    stage = "real_images:diagnose"
+    data: Path
+    classifier: Path
+    predictions: Path
+    judged: Path | None
+
+
+class FindSlices(Job):
+    stage = "slices:find_slices"
+    data: Path
+    classifier: Path
+    images: Path
+    judged: Path | None
+    namer: Path | None
+    seed: int
+
+
+class Diagnosis(BaseModel):
+    """What is known of one classifier on real images."""
+
+    data: Path
+    images: Path
+    groups: Path
+
+
+class CollectRealImages(Job):
+    stage = "collect_real:collect_real_images"
+    classifiers: dict[str, tuple[Path, Path]]  # card and diagnosed images
+
+
+class ExportLabels(Job):
+    stage = "collect_real:export_labels"
+    data: Path
 
 
 class TrainBackbone(Job):
@@ -181,6 +235,7 @@ class PickSources(Job):
     stage = "sources:pick_sources"
     data: Path
     classifier: Path
+    split: Literal["test", "train"] = "test"
     count: int
     store: str  # the folder of source images; not an input
 
@@ -234,6 +289,32 @@ class Score(Job):
     extractor: Extractor | None
     purifier: Purify | None
     seed: int
+
+
+class SweepConditions(Job):
+    stage = "sweep:sweep"
+    settings: Conditions
+    code: list[Path]
+    manifests: list[Path]
+    count: int
+    classifier: Path
+    judge: Path | None
+    seed: int
+
+
+class Sweep(BaseModel):
+    """One `conditions` row's curves for one target."""
+
+    experiment: str
+    method: str
+    target: str
+    folder: Path
+
+
+class CollectConditions(Job):
+    stage = "collect_real:collect_conditions"
+    sweeps: list[Sweep]
+    classifiers: dict[str, Path]
 
 
 class Measure(Job):
@@ -386,12 +467,24 @@ class Draw(Job):
     table: Path | None = None
 
 
+class Model(BaseModel):
+    """Where the report finds what every study knows of a classifier."""
+
+    dataset: str
+    data: Path
+    predictions: Path
+    audit: Path | None  # of that dataset's judge
+
+
 class Report(Job):
     stage = "exhibit:report"
     study: str
     miniature: bool
     results: list[Result]
     later_rounds: list[Result]
+    models: dict[str, Model]
+    diagnoses: dict[str, Diagnosis]
+    sweeps: list[Sweep]
     classifiers: dict[str, Path]
     audits: dict[str, Path]  # of each experiment's judge
     runs: list[Run]

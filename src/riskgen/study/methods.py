@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, PrivateAttr
 from riskgen.errors import some
 from riskgen.study import attacks, generators
 from riskgen.study.backbones import Ability
+from riskgen.study.conditions import Conditions
 from riskgen.study.method_settings import MethodSettings
 from riskgen.study.schema import number_if_one
 from riskgen.study.sources import SOURCES
@@ -84,6 +85,7 @@ METHODS = {
     "advdiffuser": _from_text("advdiff:advdiffuser", generators.AdvDiffuser),
     "taigen": _on_a_ddpm("taigen:taigen", attacks.Taigen, control="reconstruction"),
     "reconstruction": _on_a_ddpm("taigen:reconstruction", attacks.Taigen, gradients=False),
+    "conditions": Method("conditions:conditions", Conditions, gradients=False, cost=0.05),
     "pgd": Method("gradient_attacks:pgd", attacks.Pgd),
     "mifgsm": Method("gradient_attacks:mifgsm", attacks.MiFgsm),
     "adamsi": Method("gradient_attacks:adamsi", attacks.AdaMsi),

@@ -1,0 +1,46 @@
+"""Plans what is said of real images: errors, their groups, suspect labels and unlabelled images."""
+
+from riskgen.planning.assets import Assets
+from riskgen.planning.graph import slug
+from riskgen.study import jobs
+
+
+def plan_diagnoses(assets: Assets) -> dict[str, jobs.Diagnosis]:
+    study, graph = assets.study, assets.graph
+    judges = {spec.judge for spec in study.datasets.values() if isinstance(spec.judge, str)}
+    names = [k for k in study.classifiers if k in assets.classifiers and k not in judges]
+    if not study.diagnoses or not names:
+        return {}
+    found = {name: _diagnosis(assets, name) for name in names}
+    cards = {name: (assets.classifier(name), each.images) for name, each in found.items()}
+    graph.add("collect_real_images", "", jobs.CollectRealImages(classifiers=cards))
+    for dataset in dict.fromkeys(str(study.classifiers[name].dataset) for name in names):
+        if assets.reviews:
+            graph.add(
+                "export_labels", slug(dataset), jobs.ExportLabels(data=assets.dataset(dataset))
+            )
+    return found
+
+
+def _diagnosis(assets: Assets, name: str) -> jobs.Diagnosis:
+    dataset = str(assets.study.classifiers[name].dataset)
+    data, classifier, judged = (
+        assets.dataset(dataset),
+        assets.classifier(name),
+        assets.judged(dataset),
+    )
+    diagnose = jobs.Diagnose(
+        data=data, classifier=classifier, predictions=assets.predictions(name), judged=judged
+    )
+    images = assets.graph.add("diagnose", slug(name), diagnose)
+    judge = assets.judge_spec(dataset)
+    slicing = jobs.FindSlices(
+        data=data,
+        classifier=classifier,
+        images=images,
+        judged=judged,
+        namer=assets.preparation(*judge).namer if judge else None,
+        seed=assets.study.seed,
+    )
+    groups = assets.graph.add("find_slices", slug(name), slicing)
+    return jobs.Diagnosis(data=data, images=images, groups=groups)
