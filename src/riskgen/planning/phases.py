@@ -12,14 +12,20 @@ PHASES = {
         *("load_classifier", "train_classifier", "predict", "fit_holder"),
         *("train_backbone", "open_backbone"),
     ],
-    "The judge": ["fit_judge", "audit_judge"],
-    "Real images": ["embed_real", "diagnose", "collect_real_images"],
+    "The judge": ["fit_judge", "judge_predictions", "audit_judge"],
+    "Real images": [
+        "embed_real",
+        "diagnose",
+        "collect_real_images",
+        "export_labels",
+        "find_slices",
+    ],
     "Making images": ["embed_images", "embed_text", "screen", "pilot", "generate", "attack"],
-    "Scoring": ["score", "real_features", "metrics"],
+    "Scoring": ["score", "sweep", "real_features", "metrics"],
     "Retraining": ["retrain"],
     "The report": [
         *("collect_samples", "collect_retraining", "export_failures", "summary", "provenance"),
-        *("table", "inspect", "figure", "report"),
+        *("collect_conditions", "table", "inspect", "figure", "report"),
     ],
 }
 OTHER = "Other work"

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from riskgen.data.dataset import Dataset
-from riskgen.models.cards import BackboneCard
+from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.planning.graph import Graph
 from riskgen.planning.resources import ON_GPU
 from riskgen.study import jobs
-from riskgen.study.method_settings import SHORT
 from riskgen.study.pilot import most_pilot_images
 from riskgen.study.training import Training
 
@@ -35,10 +34,13 @@ LIGHT_START, HEAVY_START = 0.4, 2.0
 # In passes: with a backward pass, and scoring with its retakes of the images that are wrong.
 GRADIENT, TRAINING, SCORING = 3.0, 3.5, 6.0
 # A judge asks its namer about all images, or only about doubtful ones.
-NAMED_SHARE = 0.5
+NAMED_SHARE = 0.4
 # The most images that the stages take, and the steps of the audit's attack.
 PROBE_IMAGES, JUDGE_IMAGES, NAMED_IMAGES = 2000, 2000, 200
 AUDIT_IF_SMALL, AUDIT_IF_LARGE, AUDIT_STEPS = 500, 48, 10
+SWEPT_IMAGES, MOST_MAPS = 24, 1000
+# As a rule: how many severities the judge sees of an image, and how often a condition breaks one.
+SEVERITIES_JUDGED, BREAKING_SHARE = 1.8, 0.3
 BACKBONE_BATCH, SMALL_SIDE = 64, 64
 
 # First guesses, for one core. A network's time goes with its weights times its pixels.
@@ -93,7 +95,7 @@ class Workload:
     def images_of(self, shard: jobs.Shard) -> Kind:
         kind = Kind(MAKE, Path(shard.store).name)
         if kind not in self.stand_ins:
-            steps = SHORT * shard.row.settings.shortened(False)[1]
+            steps = shard.row.settings.steps_an_image
             guides = filter(None, [shard.classifier, shard.holder, *shard.other_targets])
             passes = steps * (GRADIENT if shard.row.info.gradients else 1)
             work = {self.kind(PASS, each): passes for each in guides}
@@ -123,7 +125,8 @@ class Workload:
     def _units(self, output: Path, job: jobs.Job) -> list[tuple[Kind, float]]:
         match job:
             case jobs.Index():
-                return [(self.kind(READ, output), self._count(output))]
+                card = self._card(output)
+                return [(self.kind(READ, output), card.listed + card.unlabelled)]
             case jobs.Prepare():
                 return self._preparing(output, job)
             case jobs.Predict():
@@ -150,11 +153,13 @@ class Workload:
                 return self._scoring(job)
             case jobs.Retrain():
                 return [] if job.untouched else self._retraining(job)
-            case jobs.Screen() | jobs.EmbedText():
+            case jobs.SweepConditions():
+                return self._sweeping(job)
+            case jobs.Screen() | jobs.EmbedText() | jobs.FindSlices():
                 return []
-        return self._of_an_unknown_job(output)
+        return self._of_any_other_job(output)
 
-    def _of_an_unknown_job(self, output: Path) -> list[tuple[Kind, float]]:
+    def _of_any_other_job(self, output: Path) -> list[tuple[Kind, float]]:
         """If it may use a GPU, it is taken to show all of its data to each of its classifiers."""
         if self.graph.nodes[output].rule not in ON_GPU:
             return []
@@ -169,7 +174,7 @@ class Workload:
         return [(self.kind(PASS, classifier), images), (self.kind(NAME, classifier), named)]
 
     def _preparing(self, output: Path, job: jobs.Prepare) -> list[tuple[Kind, float]]:
-        if not job.spec.may_train:
+        if not self._is_trained(output, job):
             return []
         recipe = job.spec.train or job.usual_recipe
         if job.most_steps:
@@ -220,15 +225,28 @@ class Workload:
             units += [(self.kind(DENOISE, job.purifier.backbone), wanted * job.purifier.t)]
         return units + (self._passes(job.judge, wanted) if job.judge else [])
 
+    def _sweeping(self, job: jobs.SweepConditions) -> list[tuple[Kind, float]]:
+        conditions = len(job.settings.names)
+        judged = min(job.count, SWEPT_IMAGES) * (1 + conditions * SEVERITIES_JUDGED)
+        maps = min(MOST_MAPS, job.count * conditions * BREAKING_SHARE)
+        units = [(self.kind(PASS, job.classifier), maps * GRADIENT)]
+        return units + (self._passes(job.judge, judged) if job.judge else [])
+
     def _planned(self, job: jobs.Shard) -> int:
         if job.sources:
             return len(range(self._count(job.data, "test"))[job.start : job.stop])
         return job.planned or len(self._card(job.data).labels) * (job.per_category or 0)
 
     def _count(self, data: Path, *splits: str) -> int:
-        """With no split named, of all."""
-        counts = self._card(data).counts
-        return sum(counts.get(split, 0) for split in splits or counts)
+        """With no split named, all that the study uses, the unlabelled too."""
+        card = self._card(data)
+        if splits:
+            return sum(card.counts.get(split, 0) for split in splits)
+        return card.unlabelled + sum(v for k, v in card.counts.items() if not k.startswith("spare"))
+
+    def _is_trained(self, output: Path, job: jobs.Prepare) -> bool:
+        """Whether a user's function loads its own weights shows only when it has been called."""
+        return ClassifierCard.read(output).trained_here if output.exists() else job.spec.may_train
 
     def _validation(self, data: Path) -> int:
         return self._count(data, "val") or self._count(data, "test")

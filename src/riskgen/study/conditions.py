@@ -63,3 +63,11 @@ class Conditions(MethodSettings):
     def departures(self) -> dict[str, tuple[Any, Any]]:
         """It follows no publication."""
         return {}
+
+    @property
+    def steps_an_image(self) -> float:
+        return 1 + self.severity * len(self.names)
+
+    def shortened(self, defended: bool) -> tuple[dict[str, Any], float]:
+        """Every condition is still tried, as the user's own may fail."""
+        return {"severity": 1}, self.steps_an_image / (1 + len(self.names))

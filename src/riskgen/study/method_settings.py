@@ -117,6 +117,11 @@ class MethodSettings(Settings):
         nested = changes.keys() & {"steps", "iterations", "probes"} or changes.keys()
         return changes, math.prod(values[key] / changes[key] for key in nested)
 
+    @property
+    def steps_an_image(self) -> float:
+        """Roughly how often it calls its networks for one image: a guess at its time."""
+        return SHORT * self.shortened(defended=False)[1]
+
     def in_miniature(self) -> dict[str, Any]:
         """Changes that suit the demo's backbones and a few seconds."""
         values = self.model_dump()

@@ -51,6 +51,8 @@ class Forecaster:
         for output in (each for each in self.pending if each not in self._took):
             rule, name, job = self.graph.nodes[output]
             if written_since(output, self.started):
+                if isinstance(job, jobs.Prepare) and output not in self.finished:
+                    self.costs.work.cache_clear()  # its card says whether it was trained
                 self.finished.add(output)
                 if took := self.folder.seconds_taken(rule, name or rule, self.started):
                     self._took[output] = took
