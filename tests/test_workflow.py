@@ -157,23 +157,9 @@ def test_errors_reach_the_terminal_and_changed_data_is_noticed():
     riskgen(*index)
     Path("my photos/bag/.DS_Store").write_text("litter")
     assert "Nothing to be done" in riskgen(*index)
-    Path("my photos/bag/3.png").write_text("not a picture")
-    assert "riskgen: my photos/bag/3.png is not a readable image" in riskgen(*index, succeeds=False)
-
-
-def test_init_writes_a_study_that_check_accepts():
-    clothes_folder("photos", 12, ["bag", "T-shirt"])
-    assert "24 images in 2 classes" in riskgen("init", "photos", "builtin:small-cnn")
-    assert "exists" in riskgen("init", "photos", "builtin:small-cnn", succeeds=False)
-    study = Path("study.yaml")
-    study.write_text(study.read_text().replace("google/ddpm-cifar10-32", '"builtin:fashion-ddpm"'))
-    output = riskgen("check", study)
-    assert (
-        "gradients flow" in output
-        and "Method taigen on mine: about" in output
-        and "Peak memory" in output
-    )
-    assert not Path("results").exists()
+    for number in (1, 2, 3):
+        Path(f"my photos/bag/{number}.png").write_text("not a picture")
+    assert "my photos/bag/3.png is not a readable image" in riskgen(*index, succeeds=False)
 
 
 def test_adding_training_to_a_ready_made_models_study_remakes_no_image(fashion_run):

@@ -6,6 +6,8 @@ import json
 import os
 import shutil
 import sys
+from argparse import Namespace as Arguments
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,11 +22,46 @@ RUN_USAGE = "riskgen run [STUDY.yaml [CHANGES.yaml ...]] [FILE ...] [snakemake o
 
 
 def main() -> None:
+    parser = _parser()
+    arguments, others = parser.parse_known_args()
+    if others and arguments.command != "run":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    try:
+        if arguments.command == "run":
+            run(others)
+        else:
+            arguments.action(arguments)
+    except (UserError, OSError) as error:
+        print(f"riskgen: {harmless(str(error))}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="riskgen", description="Find the images that a classifier gets wrong."
     )
     parser.add_argument("--version", action="version", version=version("riskgen"))
     commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(action: Callable[[Arguments], None], purpose: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(action.__name__.lstrip("_"), help=purpose)
+        added.set_defaults(action=action)
+        return added
+
+    init = command(_init, "write a study file for your images and model")
+    init.add_argument("data", help="a folder of images, or a table of files and labels")
+    init.add_argument("model", help="such as timm:resnet18 or python:model.py:build")
+    init.add_argument("--weights", help="your checkpoint")
+    init.add_argument("--size", type=int, help="the side of the images that the model takes")
+    init.add_argument("--grey", action="store_true", help="the model takes one channel")
+    init.add_argument("--unlabelled", metavar="FOLDER", help="more images, without labels")
+    init.add_argument("--new-head", action="store_true", help="fit the model to other classes")
+    init.add_argument("-o", "--output", type=Path, default=Path("study.yaml"))
+    check = command(_check, "say whether a study will work, and what it costs")
+    check.add_argument("study", type=Path)
+    check.add_argument("files", nargs="*", help="check only what these tables or figures need")
+    check.add_argument("-c", "--cores", type=_positive, help="as for run; by default all")
+    check.add_argument("--all-files", action="store_true", help="read even a large dataset whole")
     commands.add_parser(
         "run",
         usage=RUN_USAGE,
@@ -33,56 +70,63 @@ def main() -> None:
         description="Results go to results/<study>/. Other options are passed on to Snakemake, "
         "whose own output goes to its log, or with --verbose to the terminal.",
     )
-    init = commands.add_parser("init", help="write a study file for your images and model")
-    init.add_argument("data", help="a folder of images, or a CSV of files and labels")
-    init.add_argument("model", help="such as timm:resnet18 or python:model.py:build")
-    init.add_argument("--weights", help="your checkpoint")
-    init.add_argument("--size", type=int, help="the side of the images that the model takes")
-    init.add_argument("--grey", action="store_true", help="the model takes one channel")
-    init.add_argument("-o", "--output", type=Path, default=Path("study.yaml"))
-    check = commands.add_parser("check", help="say whether a study will work, and what it costs")
-    check.add_argument("study", type=Path)
-    check.add_argument("files", nargs="*", help="check only what these tables or figures need")
-    status = commands.add_parser("status", help="show the jobs and images done, and the time left")
+    status = command(_status, "show the jobs and images done, and the time left")
     status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
-    clean = commands.add_parser("clean", help="show, then remove, what no current result uses")
+    clean = command(_clean, "show, then remove, what no current result uses")
     clean.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
     clean.add_argument("-y", "--yes", action="store_true", help="do not ask")
-    commands.add_parser("schema", help="print the JSON schema of study files, for your editor")
-    profile = commands.add_parser("profile", help="copy a Snakemake profile to profiles/, to edit")
+    command(_schema, "print the JSON schema of study files, for your editor")
+    profile = command(_profile, "copy a Snakemake profile to profiles/, to edit")
     profile.add_argument("name", choices=["local", "slurm"])
+    return parser
 
-    arguments, others = parser.parse_known_args()
-    if others and arguments.command != "run":
-        parser.error(f"unrecognized arguments: {' '.join(others)}")
-    try:
-        if arguments.command == "run":
-            run(others)
-        elif arguments.command == "init":
-            from riskgen.scaffold import write_study
 
-            classifier = {key: getattr(arguments, key) for key in ("model", "weights", "size")}
-            if arguments.grey:
-                classifier |= {"mean": [0], "std": [1]}
-            write_study(arguments.data, classifier, arguments.output)
-        elif arguments.command == "status":
-            states = [status_of(Folder(each)) for each in _results(arguments.study)]
-            print(harmless("\n\n".join(states)))
-        elif arguments.command == "clean":
-            from riskgen.workflow import cleaning
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
 
-            for each in _results(arguments.study):
-                cleaning.clean(Folder(each), arguments.yes)
-        elif arguments.command == "schema":
-            print(json.dumps(study_schema(), indent=1))
-        elif arguments.command == "profile":
-            copy_profile(Path("profiles", arguments.name))
-        else:
-            from riskgen.checkup import check_study
 
-            check_study(load_study(read_study_file(arguments.study)), arguments.files)
-    except (UserError, OSError) as error:
-        sys.exit(f"riskgen: {harmless(str(error))}")
+# Most commands import their code when called, so that none waits for another's libraries.
+def _init(arguments: Arguments) -> None:
+    from riskgen.scaffold.command import NEW_HEAD, write_study
+
+    def given(*keys: str) -> dict[str, object]:
+        return {key: value for key in keys if (value := getattr(arguments, key)) is not None}
+
+    classifier = given("model", "weights", "size")
+    classifier |= {"mean": [0], "std": [1]} if arguments.grey else {}
+    classifier |= NEW_HEAD if arguments.new_head else {}
+    write_study({"path": arguments.data} | given("unlabelled"), classifier, arguments.output)
+
+
+def _check(arguments: Arguments) -> None:
+    study = load_study(read_study_file(arguments.study))
+    from riskgen.checkup.command import check_study
+
+    check_study(study, arguments.files, arguments.cores, arguments.all_files)
+
+
+def _status(arguments: Arguments) -> None:
+    print(harmless("\n\n".join(status_of(Folder(each)) for each in _results(arguments.study))))
+
+
+def _clean(arguments: Arguments) -> None:
+    from riskgen.workflow import cleaning
+
+    for each in _results(arguments.study):
+        cleaning.clean(Folder(each), arguments.yes)
+
+
+def _schema(_: Arguments) -> None:
+    print(json.dumps(study_schema(), indent=1))
+
+
+def _profile(arguments: Arguments) -> None:
+    if (folder := Path("profiles", arguments.name)).exists():
+        raise UserError(f"{folder} exists.")
+    shutil.copytree(_checkout() / folder, folder)
+    print(f"Edit {folder}/config.yaml, then: riskgen run STUDY.yaml --profile {folder}")
 
 
 def run(options: list[str]) -> None:
@@ -143,13 +187,6 @@ def _results(study: Path | None) -> list[Path]:
     if study.is_file():
         return [RESULTS / load_study(read_study_file(study)).study]
     return [study if study.is_dir() else RESULTS / study]
-
-
-def copy_profile(folder: Path) -> None:
-    if folder.exists():
-        raise UserError(f"{folder} exists.")
-    shutil.copytree(_checkout() / folder, folder)
-    print(f"Edit {folder}/config.yaml, then: riskgen run STUDY.yaml --profile {folder}")
 
 
 def _checkout() -> Path:

@@ -1,0 +1,89 @@
+"""Measures the rates from which `check` works out a study's time."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from riskgen.checkup.trials import Trials
+from riskgen.data.dataset import Dataset, Images
+from riskgen.models.classifier import Classifier
+from riskgen.planning.costs import Costs
+from riskgen.planning.workload import DENOISE, MAKE, NAME, PASS, RULE, Kind, Work, Workload
+from riskgen.runtime.devices import Hardware
+from riskgen.runtime.noise import Noise
+from riskgen.runtime.tensors import to_tensor
+from riskgen.stages.shard_models import load_purifier
+from riskgen.study import jobs
+
+# A batch is doubled until it is full or takes this long.
+ENOUGH_SECONDS = 0.15
+LEAST_OVERHEAD = 0.01
+
+
+def learn_from(trials: Trials, costs: Costs) -> None:
+    """Time each network and method. What remains of a trial is its rule's own overhead."""
+    trial, tried = trials.rehearsal, Workload(trials.graph)
+    costs.timed |= {Kind(MAKE, name): each for name, each in trials.seconds_an_image.items()}
+    for output in filter(Path.exists, trial.graph.nodes):
+        with trial.working_on(output) as compute:
+            _time_its_networks(output, tried, Hardware.of(compute), costs.timed)
+    overheads: list[tuple[Work, float]] = []
+    for output in trial.seconds.keys() & trial.graph.nodes.keys():
+        passes = {k: units for k, units in tried.of(output).items() if k.action in (PASS, NAME)}
+        working = trials.seconds_making.get(output, costs.seconds_for(passes))
+        overhead = max(LEAST_OVERHEAD, trial.seconds[output] - working)
+        overheads.append(({Kind(RULE, trial.graph.nodes[output].rule): 1}, overhead))
+    costs.fit(overheads)
+
+
+def _time_its_networks(
+    output: Path, tried: Workload, hardware: Hardware, timed: dict[Kind, float]
+) -> None:
+    job = tried.graph.nodes[output].job
+    if isinstance(job, jobs.Prepare):
+        timed[network := tried.kind(PASS, output)] = _seconds_a_pass(output, job.data, hardware)
+        if job.namer:  # it is taken to miss its guess as the judge's own network does
+            namer = tried.kind(NAME, output)
+            timed[namer] = timed[network] * tried.guess(namer) / tried.guess(network)
+    elif isinstance(job, jobs.Score) and job.purifier:
+        backbone = tried.kind(DENOISE, job.purifier.backbone)
+        timed[backbone] = timed.get(backbone) or _seconds_a_purifying_step(job, hardware)
+
+
+def _seconds_a_pass(folder: Path, data: Path, hardware: Hardware) -> float:
+    network = Classifier.load(folder, hardware, with_names=False)
+    images = Images(Dataset.load(data).table, network.view)
+    most = hardware.batch_size(network.working_size)
+    return _seconds_an_image(network, images, most, hardware)
+
+
+def _seconds_a_purifying_step(job: jobs.Score, hardware: Hardware) -> float:
+    purifier = load_purifier(job.purifier, hardware)
+    assert purifier and job.purifier
+    images = Images(pd.read_parquet((job.manifests or [Path(str(job.sources))])[0]))
+
+    def purify(batch: Tensor) -> Tensor:
+        return purifier(batch, Noise.of(0, range(len(batch)), hardware.device))
+
+    most = hardware.batch_size(images[[0]].shape[1:3])
+    return _seconds_an_image(purify, images, most, hardware) / job.purifier.t
+
+
+@torch.no_grad()
+def _seconds_an_image(
+    work: Callable[[Tensor], Tensor], images: Images, most: int, hardware: Hardware
+) -> float:
+    """With its reading. The least over growing batches, as the first ones pay for warming up."""
+    best, size = float("inf"), 1
+    while True:
+        started = time.perf_counter()
+        work(to_tensor(images[[at % len(images) for at in range(size)]], hardware.device)).cpu()
+        took = time.perf_counter() - started
+        best = min(best, took / size)
+        if size > 1 and (size >= most or took > ENOUGH_SECONDS):
+            return best
+        size *= 2
