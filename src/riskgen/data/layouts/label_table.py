@@ -194,10 +194,10 @@ def _grouped(entries: list[Entry], table: Table, spec: DatasetSpec) -> tuple[lis
     if not spec.group_column and all(len(each) == 1 for each in groups.values()):
         # The id is what the model is to recognise, and no split could keep it apart.
         return [entry._replace(group="") for entry in entries], ""
-    seen: Counter[str] = Counter()
+    seen: Counter[tuple[str, str]] = Counter()
 
     def turn(entry: Entry) -> int:
-        seen[name := entry.group or entry.id] += 1
+        seen[name := (entry.key, entry.group or entry.id)] += 1
         return seen[name]
 
     return sorted(entries, key=turn), table.columns.header[at]
