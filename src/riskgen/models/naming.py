@@ -26,6 +26,10 @@ class Namer:
         config: SiglipConfig = self._model.config
         self.view = View(size=(config.vision_config.image_size,) * 2, interpolation="bicubic")
         self._tokens = config.text_config.max_position_embeddings
+        # With tokens first in memory, torch's attention does not copy its weights for each of them.
+        self._model.vision_model.head.register_forward_pre_hook(
+            lambda _, given: given[0].transpose(0, 1).contiguous().transpose(0, 1)
+        )
 
     def images(self, images: Tensor) -> Tensor:
         pixels = 2 * framed(images, self.view).clamp(0, 1) - 1
