@@ -1,10 +1,11 @@
 """Training recipes: sets of values for the one training loop."""
 
+import math
 from typing import Any, ClassVar, Literal
 
 from riskgen.study.schema import Count, Few, NonNegative, Positive, Repeats, Settings, Share, Side
 
-Augment = Literal["none", "flip", "crop", "shift", "noisy", "grain", "cifar", "domainbed"]
+Augment = Literal["none", "flip", "crop", "shift", "noisy", "grain", "cifar", "domainbed", "zoom"]
 
 
 class Training(Settings):
@@ -24,11 +25,26 @@ class Training(Settings):
     batch_per_domain: bool = False
     patience: Repeats | None = None
     images: Count | None = None
+    # The rate is a share of each tensor's own size, so that it suits any network.
+    relative_lr: bool = False
+    judges_share: Share = 0.0  # of a training image's label
+    most_megapixels: Positive | None = None  # that the epochs may pass through the network
 
     shorthand = "recipe"
     recipes: ClassVar[dict[str, dict[str, Any]]] = {
         "scratch": {"lr": 2e-3, "weight_decay": 0.05},
         "finetune": {"lr": 3e-4, "weight_decay": 0.01, "epochs": 10, "batch_size": 32},
+        "refine": {
+            "lr": 1.5e-3,
+            "relative_lr": True,
+            "batch_size": 32,
+            "epochs": 14,
+            "most_megapixels": 360,
+            "warmup": 0.1,
+            "augment": "zoom",
+            "freeze_batchnorm": True,
+            "judges_share": 0.5,
+        },
         "small": {"lr": 5e-3, "weight_decay": 0.05, "epochs": 4, "augment": "none"},
         "judge": {"lr": 5e-3, "weight_decay": 0.05, "epochs": 8, "augment": "noisy"},
         "probe": {"lr": 3e-3, "weight_decay": 0.1, "steps": 1000, "augment": "grain"},
@@ -63,6 +79,27 @@ class Training(Settings):
             "patience": 5,
         },
     }
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What tells its weights apart. The keys that format 1 lacks count only where used."""
+        later = ("relative_lr", "judges_share", "most_megapixels")
+        return self.model_dump(exclude={key for key in later if not getattr(self, key)})
+
+    def steps_for(self, images: int, pixels: int) -> int | None:
+        """For so many images of that size, where the steps are not simply the epochs'."""
+        if self.steps or not self.most_megapixels:
+            return self.steps
+        affordable = self.most_megapixels * 1e6 / (pixels * self.batch_size)
+        return math.ceil(min(affordable, self.epochs * math.ceil(images / self.batch_size)))
+
+    def changed_by(self, given: dict[str, Any]) -> "Training":
+        """With `retrain.train`, which names another recipe or changes this one."""
+        if "recipe" in given:
+            return Training(**given)
+        # A recipe's own limits would win over the given `epochs`.
+        unset = {"steps": None, "most_megapixels": None} if "epochs" in given else {}
+        return self.model_copy(update=unset | given)
 
 
 class BackboneTraining(Settings):

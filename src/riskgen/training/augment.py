@@ -14,11 +14,14 @@ CIFAR_DEGREES = 15
 JUDGE_NOISE = 0.15
 GRAIN = 12 / 255
 DESTROYED_ONE_IN = 16
+MOST_CUT = 0.25
 
 
 def augmented(images: Tensor, kind: Augment) -> Tensor:
     if kind == "domainbed":
         return _domainbed(images)
+    if kind == "zoom":
+        return _zoomed(images)
     if kind in ("flip", "crop", "cifar"):
         images = images.where(per_image(_uniform(images) < 0.5), images.flip(3))
     if kind in ("shift", "crop", "cifar"):
@@ -69,6 +72,24 @@ def _rotated(images: Tensor, angles: Tensor) -> Tensor:
     matrices = torch.stack([cos, -sin, zero, sin, cos, zero], 1).view(-1, 2, 3)
     grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, mode="nearest", align_corners=False)
+
+
+def _zoomed(images: Tensor) -> Tensor:
+    """A part of each picture. Never mirrored, since left and right may tell classes apart."""
+    kept = 1 - MOST_CUT * _uniform(images)
+    across, down = ((1 - kept) * (2 * _uniform(images) - 1) for _ in range(2))
+    zero = torch.zeros_like(kept)
+    matrices = torch.stack([kept, zero, across, zero, kept, down], 1).view(-1, 2, 3)
+    grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def trivially_augmented(images: Tensor) -> Tensor:
+    """TrivialAugment (Müller and Hutter 2021), as torchvision's own training recipes use it."""
+    from torchvision.transforms import InterpolationMode, v2
+
+    transform = v2.TrivialAugmentWide(interpolation=InterpolationMode.BILINEAR)
+    return torch.stack([transform(image) for image in images])
 
 
 def _domainbed(images: Tensor) -> Tensor:

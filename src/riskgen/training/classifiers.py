@@ -1,5 +1,6 @@
 """Training a classifier, or only the last layer of a probe."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,10 +34,13 @@ def train_classifier(
     validation: pd.DataFrame | None = None,
     checkpoint: Path | None = None,
     no_class: int | None = None,
+    chances: np.ndarray | None = None,
+    alter: Callable[[Tensor], Tensor] | None = None,
 ) -> None:
     """Added images change what is trained on, not for how many steps.
 
-    With `no_class`, destroyed images are mixed in under that label.
+    With `no_class`, destroyed images are mixed in under that label. `chances` are soft labels for
+    `rows`, and `alter` changes each batch after the recipe's own augmentation.
     """
     device, real_count = hardware.device, len(rows)
     domains = rows["domain"].unique() if recipe.batch_per_domain else [""]
@@ -45,17 +49,24 @@ def train_classifier(
         rows = pd.concat([rows, added.assign(domain=np.resize(domains, len(added)))])
     images = Images(rows, classifier.view, cache=True)
     labels = torch.tensor(rows["label"].to_numpy(), device=device)
+    steps = recipe.steps_for(real_count, math.prod(classifier.view.size))
+    recipe = recipe.model_copy(update={"steps": steps})
 
     def examples(batch: list[int]) -> tuple[Tensor, Tensor]:
         inputs, targets = to_tensor(images[batch], device), labels[batch]
         if no_class is not None:
             inputs, targets = with_destroyed(inputs, targets, no_class)
-        return augmented(inputs, recipe.augment), targets
+        inputs = augmented(inputs, recipe.augment)
+        return alter(inputs) if alter else inputs, targets
 
     if isinstance(classifier.network, Probe):
         _fit_probe(classifier, examples, len(rows), recipe, seed, hardware)
         return
     mixed_precision = trains_in_bfloat16(classifier, hardware)
+
+    if chances is not None:
+        soft = F.one_hot(labels[real_count:], chances.shape[1])
+        labels = torch.cat([torch.from_numpy(chances).to(device), soft])
 
     def loss(batch: list[int]) -> Tensor:
         inputs, targets = examples(batch)
@@ -66,6 +77,8 @@ def train_classifier(
             inputs = inputs[partners].lerp(inputs, share)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision):
             logits = classifier(inputs)
+        if targets.ndim == 2:  # the outputs beyond the dataset's classes are never right
+            targets = F.pad(targets, (0, logits.shape[1] - targets.shape[1]))
         own, other = F.cross_entropy(logits, targets), F.cross_entropy(logits, targets[partners])
         return share * own + (1 - share) * other
 
@@ -93,7 +106,7 @@ def train_classifier(
 def trains_in_bfloat16(classifier: Classifier, hardware: Hardware) -> bool:
     """It would round a confident probability to 1, and an exported graph checks its types."""
     suits = not (classifier.conventions.probabilities or isinstance(classifier.network, Exported))
-    return suits and hardware.device.type == "cuda" and hardware.dtype(classifier) == torch.bfloat16
+    return suits and hardware.device.type != "mps" and hardware.dtype(classifier) == torch.bfloat16
 
 
 def _fit_probe(

@@ -18,9 +18,11 @@ from torchvision.transforms.v2 import functional as vision
 
 from riskgen.errors import UserError
 from riskgen.runtime.user_code import load_python
-from riskgen.study.conditions import own_condition
+from riskgen.study.conditions import SEVERITIES, own_condition
 
 Condition = Callable[[Tensor, float, Generator], Tensor]
+# The chances that a training image gets no condition, one, or two.
+HOW_MANY = (0.4, 0.3, 0.3)
 
 
 def light(image: Tensor, strength: float, random: Generator) -> Tensor:
@@ -111,6 +113,20 @@ def changed(image: Tensor, name: str, strength: float, random: Generator) -> Ten
     if not isinstance(result, Tensor) or result.shape != image.shape:
         raise UserError(f"{name} must return a tensor (3, H, W) of the size that it was given.")
     return result.to(image).clamp(0, 1)
+
+
+def changed_at_random(images: Tensor, severities: dict[str, int]) -> Tensor:
+    """For training: most images get one or two conditions, each up to its given severity."""
+    random, names = np.random.default_rng(int(torch.randint(2**62, ()))), list(severities)
+
+    def one(image: Tensor) -> Tensor:
+        count = min(len(names), random.choice(len(HOW_MANY), p=HOW_MANY))
+        for at in random.permutation(len(names))[:count]:
+            strength = random.uniform(0.1, 1) * severities[names[at]] / SEVERITIES
+            image = changed(image, names[at], strength, random)
+        return image
+
+    return torch.stack([one(image) for image in images])
 
 
 _loaded = cache(load_python)

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 # Epochs 60, 120 and 160 of 200.
 MILESTONES, MILESTONE_FACTOR = (0.3, 0.6, 0.8), 0.2
 SGD_MOMENTUM = 0.9
+# So that a tensor of zeros can still learn at a relative rate.
+LEAST_SIZE = 0.01
 
 
 def fit(
@@ -57,7 +59,9 @@ def fit(
         _train_mode(model, recipe.freeze_batchnorm)
         losses = []
         for step, batch in zip(range(epoch * epoch_steps, total), order, strict=False):
-            optimizer.param_groups[0]["lr"] = recipe.lr * learning_rate_factor(recipe, step, total)
+            rate = recipe.lr * learning_rate_factor(recipe, step, total)
+            for group in optimizer.param_groups:
+                group["lr"] = rate * group.get("size", 1.0)
             optimizer.zero_grad()
             loss = loss_of(batch.tolist())
             loss.backward()
@@ -80,7 +84,8 @@ def fit(
 
     if state["best_model"]:
         model.load_state_dict(state["best_model"])
-    model.eval().requires_grad_(False)
+    for weight in model.eval().parameters():
+        weight.requires_grad_(False)
 
 
 def learning_rate_factor(recipe: Training, step: int, total: int) -> float:
@@ -93,11 +98,20 @@ def learning_rate_factor(recipe: Training, step: int, total: int) -> float:
 
 
 def _optimizer(model: nn.Module, recipe: Training) -> torch.optim.Optimizer:
-    weights = list(model.requires_grad_(True).parameters())
+    weights: list[Any] = [weight.requires_grad_() for weight in model.parameters()]
+    if recipe.relative_lr:
+        sizes = (float(each.detach().float().square().mean().sqrt()) for each in weights)
+        pairs = zip(weights, sizes, strict=True)
+        weights = [{"params": [each], "size": max(size, LEAST_SIZE)} for each, size in pairs]
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(weights, recipe.lr, SGD_MOMENTUM, weight_decay=recipe.weight_decay)
     adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return adam(weights, recipe.lr, weight_decay=recipe.weight_decay, foreach=True)
+    return adam(
+        weights,
+        recipe.lr,
+        weight_decay=recipe.weight_decay,
+        **{"fused" if recipe.relative_lr else "foreach": True},
+    )
 
 
 def _draw_epoch(groups: list[np.ndarray], steps: int, batch_size: int) -> np.ndarray:
@@ -114,5 +128,7 @@ def _draw_epoch(groups: list[np.ndarray], steps: int, batch_size: int) -> np.nda
 def _train_mode(model: nn.Module, freeze_batchnorm: bool) -> None:
     model.train()
     for module in model.modules():
-        if freeze_batchnorm and isinstance(module, nn.BatchNorm2d):
+        # By name, since a TorchScript module keeps only that of its class.
+        kind = getattr(module, "original_name", type(module).__name__)
+        if freeze_batchnorm and "BatchNorm" in kind:
             module.eval()
