@@ -5,19 +5,10 @@ from pathlib import Path
 import pandas as pd
 from pydantic import BaseModel
 
-from riskgen.evaluation.claims import commonest_confusion, paired_differences, weak_labels
+from riskgen.evaluation.claims import commonest_confusion, weak_labels
 from riskgen.models.cards import ClassifierCard
-from riskgen.reporting.records import retraining_records, right_answers
+from riskgen.reporting.recommendation import Retrained, recommendation
 from riskgen.study import jobs
-
-
-class Retrained(BaseModel):
-    """The run that did best on the validation images, and its gain on the test images."""
-
-    augmentation: str
-    gain: float
-    low: float
-    high: float
 
 
 class Assessment(BaseModel):
@@ -37,7 +28,8 @@ def summary_of(job: jobs.Summarise) -> Summary:
     found = {name: _assessed(*files) for name, files in job.classifiers.items()}
     for name, assessment in found.items():
         if runs := [run for run in job.runs if run.target == name]:
-            assessment.best_retrained, assessment.recommended = _recommendation(runs)
+            names = ClassifierCard.read(job.classifiers[name][0]).class_names
+            assessment.best_retrained, assessment.recommended = recommendation(runs, names)
     return Summary(classifiers=found)
 
 
@@ -52,19 +44,3 @@ def _assessed(card: Path, predictions: Path) -> Assessment:
         weakest=[names[label] for label in weak_labels(rows["label"], wrong)],
         confusion=pair and (names[pair[0]], names[pair[1]]),
     )
-
-
-def _recommendation(runs: list[jobs.Run]) -> tuple[Retrained | None, str | None]:
-    """One run is chosen without the test images, and only that one is put to the test."""
-    untouched = right_answers(next(run for run in runs if run.augmentation == "untouched"), "test")
-    if not len(untouched):
-        return None, None
-    trained = [run for run in runs if run.augmentation != "untouched"]
-    best = max(trained, key=lambda run: right_answers(run, "val").sum())
-    ((gain, low, high),) = paired_differences(
-        [(right_answers(best, "test")[None], untouched[None])]
-    )
-    weights = retraining_records([best])["weights"].iloc[0]
-    return Retrained(
-        augmentation=best.augmentation, gain=gain, low=low, high=high
-    ), weights if low > 0 else None
