@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from riskgen.errors import UserError
 from riskgen.planning import origins
@@ -28,6 +29,7 @@ class Wanted:
     method: str
     target: str
     round: int = 0  # of retraining
+    split: Literal["test", "train"] = "test"  # that an attack alters
 
     def seed(self, study_seed: int) -> int:
         return derive_seed(study_seed, "round", self.round) if self.round else study_seed
@@ -57,6 +59,8 @@ class Wanted:
         key: list[object] = [settings.changes, defence and defence.model_dump()]
         if self.round:
             key += [self.round, self.target]
+        if self.split != "test":
+            key += [self.split, self.count]
         if self.row.file:
             key += [self.row.method, self.row.generates]
         return slug(self.row.method.rpartition(":")[2], owner, key=key)
@@ -98,12 +102,20 @@ class Experiments:
         self.audits = {dataset: audit for dataset, audit in audits.items() if audit}
 
     def later_round(self, first: jobs.Result, target: str, number: int) -> jobs.Result:
-        """The same row again, with fresh noise, for a target that has been retrained."""
+        """The same row again, with fresh noise, for a target that has been retrained.
+
+        An attack alters training images here, since the test images must stay unseen.
+        """
         alone = {"targets": [target], "transfer": [], "features": None, "defence": None}
         experiment = self.study.experiments[first.experiment].model_copy(update=alone)
         wanted = Wanted(first.experiment, experiment, first.method, target, number)
+        if experiment.images:
+            wanted = replace(wanted, split="train")
         self.shards[wanted.image_set] = self._shards(wanted)
-        self.later_rounds.append(self._result(wanted))
+        result = self._result(wanted)
+        if experiment.images:
+            result.method, result.control = f"{result.method} on training images", None
+        self.later_rounds.append(result)
         return self.later_rounds[-1]
 
     def _shards(self, wanted: Wanted) -> list[Path]:
@@ -150,7 +162,7 @@ class Experiments:
             self._add_starts(wanted, template)
         else:
             units, per_unit, size = wanted.count, 1, experiment.images_per_shard
-            template.sources = self._sources(wanted.target)
+            template.sources = self._sources(wanted)
         if units is None:  # an archive that is yet to be downloaded
             return [self.graph.add(experiment.kind, wanted.image_set, template)]
         if units * per_unit > MAX_SAMPLES or units / size > MAX_SHARDS:
@@ -207,15 +219,23 @@ class Experiments:
         self.pilots[wanted.image_set] = self.graph.add("pilot", wanted.image_set, job)
         return self.pilots[wanted.image_set]
 
-    def _sources(self, target: str) -> Path:
-        attacks = [each for each in self.wanted if each.experiment.images and each.target == target]
+    def _sources(self, wanted: Wanted) -> Path:
+        """All of a target's attacks on test images share theirs."""
+        attacks = [each for each in self.wanted if each.experiment.images]
+        sharing = [each for each in attacks if each.target == wanted.target]
         job = jobs.PickSources(
-            data=self.assets.dataset(attacks[0].dataset),
-            classifier=self.assets.classifier(target),
-            count=max(each.count for each in attacks),
+            data=self.assets.dataset(wanted.dataset),
+            classifier=self.assets.classifier(wanted.target),
+            split=wanted.split,
+            count=max(each.count for each in [wanted, *sharing]),
             store=str(self.graph.root / "sources"),
         )
-        return self.graph.add("pick_sources", slug(target), job)
+        name = (
+            slug(wanted.target)
+            if wanted.split == "test"
+            else slug(wanted.target, "train", job.count)
+        )
+        return self.graph.add("pick_sources", name, job)
 
     def _result(self, wanted: Wanted) -> jobs.Result:
         assets, experiment = self.assets, wanted.experiment
@@ -229,7 +249,7 @@ class Experiments:
             data=assets.dataset(wanted.dataset),
             manifests=self.shards[wanted.image_set],
             count=wanted.count,
-            sources=self._sources(wanted.target) if experiment.images else None,
+            sources=self._sources(wanted) if experiment.images else None,
             attacked=wanted.target if experiment.images else None,
             classifiers={name: assets.classifier(name) for name in scorers},
             judge=assets.classifier(judge) if judge else None,

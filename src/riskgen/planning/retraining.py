@@ -8,6 +8,7 @@ from riskgen.planning.experiments import Experiments
 from riskgen.planning.graph import slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
+from riskgen.study.conditions import Conditions
 from riskgen.study.experiments import Retraining
 
 
@@ -20,10 +21,15 @@ def plan_retraining(experiments: Experiments) -> list[jobs.Run]:
         if not settings or not own:
             continue
         checked = assets.judge(str(experiment.dataset)) or assets.verdicts
-        if settings.keep != "all" and not checked:
-            raise UserError(f"experiments.{name}.retrain: with no judge, set `keep: all`.")
         own = [each for each in own if each.method in (settings.methods or [each.method])]
+        if settings.keep != "all" and not checked and not all(map(_is_conditions, own)):
+            raise UserError(f"experiments.{name}.retrain: with no judge, set `keep: all`.")
         for target in settings.targets or experiment.targets:
+            if not assets.study.classifiers[target].can_be_trained:
+                raise UserError(
+                    f"experiments.{name}.retrain: '{target}' is an ONNX model, which cannot be "
+                    "trained. Remove `retrain`, or give the model that it was exported from."
+                )
             results = [each for each in own if each.target == target]
             runs += _runs(experiments, name, target, settings, results)
     return runs
@@ -36,24 +42,39 @@ def _runs(
     settings: Retraining,
     results: list[jobs.Result],
 ) -> Iterator[jobs.Run]:
-    assets = experiments.assets
+    assets, swept = experiments.assets, _swept(experiments, target)
+    spec = assets.study.classifiers[target]
+    has_unlabelled = settings.unlabelled and bool(
+        assets.study.datasets[str(spec.dataset)].unlabelled
+    )
+    taught = has_unlabelled or assets.study.diagnoses
     original = jobs.Retrain(
-        base=assets.preparation(target, assets.study.classifiers[target]),
+        base=assets.preparation(target, spec),
         classifier=assets.classifier(target),
         checked=assets.predictions(target),
         start=settings.start,
         recipe=settings.train,
         seed=derive_seed(assets.study.seed, target, "rounds"),
+        unlabelled=has_unlabelled,
+        judged=assets.judged(str(spec.dataset)) if taught else None,
     )
-    arms: dict[str, dict[str, object]] = {"original": {}}
+    arms: dict[str, dict[str, object]] = {"original": {}} if settings.original else {}
     # A probe trains on fixed features, so there are no images to mix.
     if settings.mixup and original.base.spec.form != "probe":
         arms["mixup"] = {"mixup": settings.mixup}
-    for method, added in _rounds(experiments, original, settings, results).items():
+    if settings.trivialaugment:
+        arms["trivialaugment"] = {"trivialaugment": True}
+    made = [each for each in results if not _is_conditions(each)]
+    for method, added in _rounds(experiments, original, settings, made).items():
         arms[method] = {"added": added}
+    for each in filter(_is_conditions, results):
+        arms[each.method] = {"conditions": swept[each.experiment, each.method]}
     if settings.real:
         arms["real"] = {"real": settings.real}
-    as_it_came = original.model_copy(update={"untouched": True, "start": None, "recipe": {}})
+    # All of a target's runs take one test, so that any of them can be recommended.
+    original = original.model_copy(update={"tested_under": next(iter(swept.values()), None)})
+    untrained = {"start": None, "recipe": {}, "unlabelled": False, "judged": None}
+    as_it_came = original.model_copy(update={"untouched": True} | untrained)
     untouched = assets.graph.add("retrain", slug(target, "untouched"), as_it_came)
     run = partial(jobs.Run, experiment=experiment, target=target)
     for seed in range(settings.seeds):
@@ -68,12 +89,32 @@ def _runs(
             yield run(augmentation=arm, control=controls.get(arm), seed=seed, folder=folder)
 
 
+def _is_conditions(result: jobs.Result) -> bool:
+    """Those are cheap enough to draw afresh in every step, so no images are made for training."""
+    return isinstance(result.row.settings, Conditions)
+
+
+def _swept(experiments: Experiments, target: str) -> dict[tuple[str, str], jobs.Swept]:
+    """The target's `conditions` rows, by experiment and name."""
+    return {
+        (each.experiment, each.method): jobs.Swept(
+            settings=experiments.study.experiments[each.experiment].methods[each.method].settings,
+            folder=each.folder,
+        )
+        for each in experiments.sweeps
+        if each.target == target
+    }
+
+
 def _rounds(
     experiments: Experiments, original: jobs.Retrain, settings: Retraining, first: list[jobs.Result]
 ) -> dict[str, list[jobs.Additions]]:
     """What each method adds. A later round's target has been trained on the earlier rounds."""
     added: dict[str, list[jobs.Additions]] = {each.method: [] for each in first}
-    results = first
+    results = [
+        experiments.later_round(each, each.target, 0) if each.row.info.kind == "attack" else each
+        for each in first
+    ]
     for number in range(settings.rounds):
         if number:
             results = []
@@ -84,7 +125,7 @@ def _rounds(
                 results.append(experiments.later_round(each, name, number))
         offers = [(each.measures, each.target) for each in results]
         most = settings.images and len(range(number, settings.images, settings.rounds))
-        for arm, each in enumerate(results):
+        for arm, each in enumerate(first):
             chosen = jobs.Additions(offers=offers, arm=arm, keep=settings.keep, most=most)
             added[each.method] = [*added[each.method], chosen]
     return added

@@ -86,9 +86,9 @@ def train_or_reuse(
     context: Context,
     *,
     added: pd.DataFrame | None = None,
-    no_class: int | None = None,
+    **lessons: Any,
 ) -> None:
-    """`start` is a hash of the untrained classifier."""
+    """`start` is a hash of the untrained classifier, and of any `lessons` that it is taught."""
     validation = data.rows("val") if recipe.patience else None
     seen = [
         each.filter(["digest" if "digest" in each else "sha256", "label", "domain"])
@@ -97,7 +97,7 @@ def train_or_reuse(
         for each in (rows, added, validation)
         if each is not None
     ]
-    key = fingerprint(TRAINING_VERSION, start, seen, recipe.model_dump(), seed)[:16]
+    key = fingerprint(TRAINING_VERSION, start, seen, recipe.identity, seed)[:16]
     kept = context.kept(f"{key}.safetensors")
     if kept.exists():
         trainable(classifier.network).load_state_dict(read_weights(kept))
@@ -111,7 +111,7 @@ def train_or_reuse(
         added=added,
         validation=validation,
         checkpoint=context.scratch(key) / "epoch.pt",
-        no_class=no_class,
+        **lessons,
     )
     with atomic(kept) as draft:
         save_weights(trainable(classifier.network), draft)

@@ -50,6 +50,8 @@ def export_labels(job: jobs.ExportLabels, context: Context) -> None:
             "split": split.replace({"unlabelled": "train", "unseen": "test"}),
         }
     )
+    if rows["group"].ne("").any():
+        table["group_id"] = rows["group"]
     without_formulas(table).to_csv(context.draft, index=False)
 
 

@@ -24,7 +24,7 @@ def real_rows(data: Dataset) -> pd.DataFrame:
 class Judged(NamedTuple):
     """Each has a row for each of `real_rows`."""
 
-    table: pd.DataFrame  # id, the judge's prediction, suggested, suspicion, suspect
+    table: pd.DataFrame  # id, split, the judge's prediction, suggested, suspicion, suspect
     logits: np.ndarray  # of the dataset's classes
     features: np.ndarray
 

@@ -38,7 +38,7 @@ def embed_real(job: jobs.EmbedReal, context: Context) -> None:
     else:  # every layer may have learnt the labels that it was trained on
         chances[rows["split"].isin(["train", "val"])] = np.nan
     table = suspicions(chances, np.where(labelled, rows["label"], -1))
-    table = table.assign(id=rows["id"], prediction=logits.argmax(1))
+    table = table.assign(id=rows["id"], split=rows["split"], prediction=logits.argmax(1))
     Judged(table, among, features).write(context.draft)
 
 

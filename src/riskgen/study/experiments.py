@@ -30,7 +30,9 @@ MAX_SWEEP = 1000
 MAX_ROUNDS, MAX_SEEDS = 20, 100
 # Added to a classifier's name when the purifier stands in front of it.
 DEFENDED = "+diffpure"
-OTHER_ARMS = ("untouched", "original", "mixup", "real")
+OTHER_ARMS = ("untouched", "original", "mixup", "trivialaugment", "real")
+# Retraining in an experiment with `images`: one seed and one rival take minutes on a CPU.
+AFTER_ATTACKS = {"seeds": 1, "original": False, "mixup": None}
 
 
 class Defence(Settings):
@@ -47,7 +49,10 @@ class Retraining(Settings):
     keep: Literal["judged", "lasting", "all"] = "judged"
     images: Count | None = None
     rounds: Annotated[Whole, Field(le=MAX_ROUNDS)] = 1
+    original: bool = True
     mixup: Positive | None = 1.0
+    trivialaugment: bool = True
+    unlabelled: bool = True
     real: Count | None = None
     start: Literal["finetune", "afresh"] | None = None
     train: Annotated[dict[str, Any], written_as("object", "string", "null")] = {}  # noqa: RUF012
@@ -162,6 +167,12 @@ class Experiment(Settings):
         kind = {"generates": bool(so_far.data.get("per_category"))}
         return {name: row | kind if isinstance(row, dict) else row for name, row in rows.items()}
 
+    @field_validator("retrain", mode="before")
+    @classmethod
+    def _with_defaults_of_its_kind(cls, given: Any, so_far: ValidationInfo) -> Any:
+        attacks = isinstance(given, dict) and so_far.data.get("images")
+        return AFTER_ATTACKS | given if attacks else given
+
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Experiment":
         if (self.per_category is None) == (self.images is None):
@@ -170,8 +181,6 @@ class Experiment(Settings):
             if row.info.kind != self.kind:
                 key = "per_category" if row.info.kind == "generate" else "images"
                 raise ValueError(f"method '{name}' belongs in an experiment with `{key}`")
-        if self.retrain and self.kind == "attack":
-            raise ValueError("attacks alter test images, so retraining on them would leak the test")
         return self
 
     @property

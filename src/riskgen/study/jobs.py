@@ -340,8 +340,16 @@ class Additions(BaseModel):
     most: int | None
 
 
+class Swept(BaseModel):
+    """A `conditions` row, and the sweep that says how far each may go with the label intact."""
+
+    settings: Conditions
+    folder: Path
+
+
 class Retrain(Job):
     stage = "retrain:retrain"
+    version = 2
     base: Prepare
     classifier: Path
     checked: Path
@@ -350,6 +358,11 @@ class Retrain(Job):
     seed: int
     untouched: bool = False  # only test the target as it came
     mixup: float = 0.0
+    trivialaugment: bool = False
+    conditions: Swept | None = None  # drawn afresh for every image in every step
+    tested_under: Swept | None = None
+    unlabelled: bool = False
+    judged: Path | None = None
     added: list[Additions] = []
     real: int = 0
     becomes: str | None = None  # the name of the next round's target, if that is what this trains
