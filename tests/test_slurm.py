@@ -65,7 +65,7 @@ QUICK = ["--slurm-init-seconds-before-status-checks=1", "--seconds-between-statu
 def submissions():
     command = ["scontrol", "--oneliner", "show", "jobs"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    return [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines]
+    return [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines if "JobId=" in line]
 
 
 def profile_with(names):
