@@ -6,6 +6,7 @@ from unittest.mock import Mock, PropertyMock, patch
 
 import pytest
 import torch
+from helpers import riskgen, small_study, write_yaml
 from torch import nn
 
 from riskgen.data.images import View
@@ -151,6 +152,17 @@ def test_a_card_that_torch_cannot_use_is_named_with_the_cause_and_the_fix(
     require_gpus(Compute(device="cpu"))
     assert Hardware.of(Compute(device="cpu")).device.type == "cpu" and cause not in caplog.text
     assert Hardware.of(Compute()).device.type == "cpu" and cause in caplog.text
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch must find no card")
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_the_commands_stop_on_an_old_driver_and_print_the_fix(monkeypatch, command):
+    fake_driver(monkeypatch, 535, A100)
+    monkeypatch.setenv("TMPDIR", str(Path.cwd()))  # for the cards' locks
+    output = riskgen(command, write_yaml(small_study(device="auto")), succeeds=False)
+    assert "should work" not in output and "`device: cpu`" in output
+    if torch.version.cuda == "13.0":
+        assert "The A100 has driver 535" in output and "--torch-backend cu126" in output
 
 
 def test_the_build_must_suit_every_card_that_a_job_may_get(monkeypatch):
