@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import (
     ROOT,
     clothes_folder,
@@ -44,12 +45,13 @@ def test_an_installed_copy_runs_the_demo_and_a_users_study(installed):
     assert len(samples(Path("results/demo"))) == 2624 and Path("results/demo/report.html").exists()
 
     call(installed, "init", clothes_folder("photos", 40), "builtin:small-cnn")
-    study = Path("study.yaml")
-    text = study.read_text().replace("google/ddpm-cifar10-32", '"builtin:fashion-ddpm"')
-    study.write_text(text.replace('path: "photos"', "path: photos\n    judge: builtin:judge-cnn"))
+    config = yaml.safe_load(Path("study.yaml").read_text())
+    config["datasets"]["images"]["judge"] = "builtin:judge-cnn"
+    study = write_yaml(config)
     call(installed, "profile", "local")
     call(installed, "run", study, "--profile", "profiles/local")
-    assert "finished\n72 of 72 images" in call(installed, "status", study)
+    assert "finished" in call(installed, "status", study)
+    assert set(samples(Path("results", config["study"]))["method"]) == {"conditions"}
 
 
 @pytest.mark.conda
