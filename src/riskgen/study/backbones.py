@@ -30,16 +30,13 @@ class Family:
 def other_backbones(needs: Collection[Ability] = (), path: str | None = None) -> str:
     """What to use in place of a backbone that cannot be had, or is too slow on this machine."""
     kind = "unclip" if set(needs) - {"pixels"} else "ddpm"
-    trained = (
-        f"a compact one trained on your images, `train: {{kind: {kind}, dataset: NAME}}`, "
-        "which needs no download and suits images up to about 64 px"
+    choices = (
+        f"a compact one trained on your images (`train: {{kind: {kind}, dataset: NAME}}`), "
+        "which suits images up to about 64 px"
     )
-    if kind != "ddpm" or path == SMALL_DDPM:
-        return f"In place of this backbone, use {trained}."
-    return (
-        f"In place of this backbone, use `path: {SMALL_DDPM}` (143 MB), which runs on a CPU "
-        f"and starts from your real images, or {trained}."
-    )
+    if kind == "ddpm" and path != SMALL_DDPM:
+        choices = f"`path: {SMALL_DDPM}` (143 MB), which starts from your real images, or {choices}"
+    return f"In place of this backbone, use {choices}. The method `conditions` needs no backbone."
 
 
 def part_config(folder: Path) -> dict[str, Any]:
