@@ -176,7 +176,13 @@ RULES = {
     "inspect": Rule(
         "Trace TAIGen or Grad-CAM for a figure.", "work/inspections/{name}.npz", "network"
     ),
-    "figure": Rule("One figure.", "figures/{name}.png", published=True, category="Figures"),
+    "figure": Rule(
+        "One figure.",
+        "figures/{name}.png",
+        published=True,
+        other_forms=(".svg",),
+        category="Figures",
+    ),
     "report": Rule("One page that opens offline.", "report.html", published=True),
 }
 PUBLISHING = tuple(name for name, rule in RULES.items() if rule.published)

@@ -1,11 +1,14 @@
 """The study's figures."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -20,16 +23,32 @@ from riskgen.study.pilot import Pilot
 CHANNELS = ("red", "green", "blue")
 HISTOGRAM_IMAGES = 64
 SCALE_CURVES = {"error": "error", "agreement": "judge keeps the label"}
+CJK_FONT = re.compile(
+    "Noto Sans (CJK|SC|TC|JP|KR)|Source Han Sans|WenQuanYi|Droid Sans Fallback|PingFang|"
+    "Hiragino Sans|Microsoft YaHei|Malgun Gothic|Arial Unicode"
+)
 MARKERS = "osD^vP*X<>h"
 
 
 def draw_figure(job: jobs.Draw) -> Figure:
     # Otherwise a class called "$5 note$" would be typeset as mathematics.
-    mpl.rcParams.update({"text.parse_math": False, "font.size": 9})
+    mpl.rcParams.update({"text.parse_math": False, "font.size": 9, "font.family": _fonts()})
+    mpl.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "riskgen"})
     figure = KINDS[job.kind](job)
     title = f"[Miniature] {job.title}" if job.miniature else job.title
     figure.suptitle(textwrap.fill(title, int(12 * figure.get_figwidth())))
     return figure
+
+
+def _fonts() -> list[str]:
+    """Matplotlib's own font, then installed ones for Chinese, Japanese and Korean."""
+    # Matplotlib's list dates from its first run, and lacks what was installed since.
+    known = {font.fname for font in font_manager.fontManager.ttflist}
+    for file in set(font_manager.findSystemFonts()) - known:
+        with suppress(RuntimeError, NotImplementedError, OSError):  # a font that it cannot draw
+            font_manager.fontManager.addfont(file)
+    installed = sorted(font_manager.get_font_names())
+    return ["DejaVu Sans", *filter(CJK_FONT.match, installed), "sans-serif"]
 
 
 def _panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, np.ndarray]:
@@ -45,7 +64,7 @@ def _picture_grid(rows: list[tuple[str, np.ndarray, list[str]]]) -> tuple[Figure
             cell.set(xticks=[], yticks=[], frame_on=False)
         for cell, picture, caption in zip(line, pictures, captions, strict=False):
             cell.imshow(picture)
-            cell.set_xlabel(caption, fontsize=7)
+            cell.set_xlabel(caption, fontsize=8)
         line[0].set_ylabel(textwrap.fill(label, 16), fontsize=8)
     return figure, axes
 
@@ -145,7 +164,7 @@ def _bars(job: jobs.Draw) -> Figure:
     for number, (labels, row) in enumerate(zip(table.rows, table.entries, strict=True)):
         heights = [entry.value or 0 for entry in row]
         bars = cell.bar(places + number * width, heights, width, label=" ".join(labels))
-        cell.bar_label(bars, [entry.text for entry in row], fontsize=7)
+        cell.bar_label(bars, [entry.text for entry in row], fontsize=8)
     cell.set_xticks(places + 0.4 - width / 2, ["\n".join(labels) for labels in table.columns])
     figure.legend(loc="outside lower center", ncols=len(table.rows))
     return figure
