@@ -1,25 +1,72 @@
 """The tables that describe the study's classifiers and judges."""
 
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
-from riskgen.evaluation.measures import Figure, rate
+from riskgen.evaluation.measures import rate
 from riskgen.models.cards import ClassifierCard
 from riskgen.reporting.records import find_figure, read_measures
 from riskgen.reporting.table import Entry, Table, entry_of
 from riskgen.runtime.secrets import without_secrets
 
+
+class Check(NamedTuple):
+    """One of the judge's rates. Beyond `limit`, in percent, it is poor."""
+
+    heading: str  # of the model in braces
+    ideal: Literal["high", "low"]
+    limit: float
+    fault: str  # of the rate and the model
+
+    def is_poor(self, value: float) -> bool:
+        return value < self.limit if self.ideal == "high" else value > self.limit
+
+
 CHECKS = {
-    "real": ("Keeps the label of a real image", "high"),
-    "natural_errors": ("Keeps it where {} errs on a real image", "high"),
-    "attacked": ("Keeps it after MI-FGSM at 8/255 against {}", "high"),
-    "wrong_label": ("Accepts a wrong label drawn at random", "low"),
-    "mistaken_label": ("Accepts the wrong label that {} gives a real image", "low"),
-    "outside": ("Takes a real image of a class outside the study for one inside", "low"),
-    "unverifiable": ("Does not know the class that {} wrongly gives a real image", "low"),
-    "phase_scrambled": ("Keeps the label of a destroyed image: phases scrambled", "low"),
-    "tiles_shuffled": ("Keeps the label of a destroyed image: tiles shuffled", "low"),
+    "real": Check(
+        "Keeps the label of a real image", "high", 85, "gets only {} of real images right"
+    ),
+    "natural_errors": Check(
+        "Keeps it where {} errs on a real image", "high", 60, "is right on only {} of {}'s errors"
+    ),
+    "attacked": Check(
+        "Keeps it after MI-FGSM at 8/255 against {}",
+        "high",
+        70,
+        "keeps only {} of labels under faint noise",
+    ),
+    "wrong_label": Check(
+        "Accepts a wrong label drawn at random", "low", 10, "accepts {} of random wrong labels"
+    ),
+    "mistaken_label": Check(
+        "Accepts the wrong label that {} gives a real image", "low", 25, "repeats {} of {}'s errors"
+    ),
+    "outside": Check(
+        "Takes a real image of a class outside the study for one inside",
+        "low",
+        20,
+        "accepts {} of images from other classes",
+    ),
+    "unverifiable": Check(
+        "Does not know the class that {} wrongly gives a real image",
+        "low",
+        25,
+        "does not know {} of {}'s wrong answers",
+    ),
+    "phase_scrambled": Check(
+        "Keeps the label of a destroyed image: phases scrambled",
+        "low",
+        20,
+        "accepts {} of scrambled images",
+    ),
+    "tiles_shuffled": Check(
+        "Keeps the label of a destroyed image: tiles shuffled",
+        "low",
+        20,
+        "accepts {} of images cut up and shuffled",
+    ),
 }
 
 
@@ -30,10 +77,12 @@ def judges_table(audits: dict[str, Path]) -> Table:
         if measures.empty:
             rows.append((dataset, "-"))
             entries.append([Entry(text="too few images to fit a judge"), Entry(text="-")])
-        for check, (text, ideal) in CHECKS.items():
-            for target in (name for name, measure in measures.index if measure == check):
-                rows.append((dataset, text.format(target)))
-                entries.append([entry_of(find_figure(measures, target, check)), Entry(text=ideal)])
+        for key, check in CHECKS.items():
+            for target in (name for name, measure in measures.index if measure == key):
+                entry = entry_of(find_figure(measures, target, key))
+                entry.poor = entry.value is not None and check.is_poor(entry.value)
+                rows.append((dataset, check.heading.format(target)))
+                entries.append([entry, Entry(text=check.ideal)])
     return Table(
         section="judge",
         stub=["Dataset", "How often the judge"],
@@ -42,12 +91,6 @@ def judges_table(audits: dict[str, Path]) -> Table:
         entries=entries,
         notes=["Beside each rate: its count and its 95% Wilson interval."],
     )
-
-
-def destroyed_accepted(audit: pd.DataFrame) -> Figure:
-    """By the way of destroying that fools the judge most."""
-    figures = (find_figure(audit, "", check) for check in ("phase_scrambled", "tiles_shuffled"))
-    return max(figures, key=lambda figure: figure.value or 0)
 
 
 def classifiers_table(classifiers: dict[str, tuple[Path, Path]]) -> Table:

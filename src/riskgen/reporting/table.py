@@ -15,6 +15,7 @@ class Entry(BaseModel):
     text: str
     detail: str = ""
     value: float | None = None
+    poor: bool = False  # which the report marks
 
     def __str__(self) -> str:
         return f"{self.text} ({self.detail})" if self.detail else self.text

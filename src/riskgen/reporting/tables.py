@@ -70,6 +70,8 @@ def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
             row.insert(0, Entry(text=", ".join(used) or "-"))
         table.notes.append("Beside each rate: its count and its 95% Wilson interval.")
         return table
+    is_companion = job.published or job.name.endswith("-lasting")
+    table.section = "companions" if is_companion else "paper"
     # A distance cannot be read without its sample sizes, which would make the cells too wide.
     for labels, row, cells in zip(rows, entries, job.cells, strict=True):
         for column, each, cell in zip(columns, row, cells, strict=True):
