@@ -15,15 +15,14 @@ from riskgen.evaluation.quality import distortion
 from riskgen.evaluation.retakes import stays_wrong
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, predicted
-from riskgen.models.gradcam import gradcam
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.files import file_hash, remove
 from riskgen.runtime.noise import Noise
-from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.seeds import derive_seed
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
 from riskgen.stages.features import features, has_features
+from riskgen.stages.heat_maps import save_heat_maps
 from riskgen.stages.shard_models import if_fitted, load_purifier
 from riskgen.study import jobs
 from riskgen.study.experiments import DEFENDED
@@ -41,17 +40,23 @@ def score(job: jobs.Score, context: Context) -> None:
     if job.extractor and has_features(job.extractor):
         found = features(job.extractor, table, hardware) if found is None else found
         np.save(context.draft / "features.npy", found)
-    if job.attacked:
-        first = table[: jobs.GRADCAM_IMAGES]
-        _save_gradcam(classifiers[job.attacked], first, hardware, context.draft)
     records = [
         table.assign(classifier=name, weighed=_weighed(job, name, answers["prediction"]), **answers)
         for name, answers in _classified(job, classifiers, table, hardware).items()
     ]
+    if _is_altered(job, table):
+        targets = {
+            name: classifiers[name] for name in ([job.attacked] if job.attacked else classifiers)
+        }
+        save_heat_maps(targets, pd.concat(records), hardware, context.draft)
     absent = dict.fromkeys(NULLABLE.keys() - records[0].columns)
     pd.concat(records).assign(**absent).astype(NULLABLE).to_parquet(
         context.draft / "records.parquet", index=False
     )
+
+
+def _is_altered(job: jobs.Score, table: pd.DataFrame) -> bool:
+    return bool(job.manifests and table["source_file"].ne("").all())
 
 
 def _weighed(job: jobs.Score, name: str, answers: np.ndarray) -> np.ndarray:
@@ -93,7 +98,7 @@ def _classified(
 ) -> dict[str, dict[str, np.ndarray]]:
     """For each classifier, its answers and each image's distortion."""
     images, purifier = Images(table), load_purifier(job.purifier, hardware)
-    altered = job.manifests and table["source_file"].ne("").all()
+    altered = _is_altered(job, table)
     sources = Images(pd.DataFrame({"file": table["source_file"]})) if altered else None
     labels = torch.tensor(table["label"].to_numpy(), device=hardware.device)
 
@@ -127,18 +132,6 @@ def _answers(
     if len(wrong := lasts.nonzero()[:, 0]):
         lasts[wrong] = stays_wrong(classifier, images[wrong], labels[wrong], noise.select(wrong))
     return answers
-
-
-def _save_gradcam(target: Classifier, rows: pd.DataFrame, hardware: Hardware, folder: Path) -> None:
-    """For the report. A model that gives no map still gets its scores."""
-    images = to_tensor(Images(rows)[range(len(rows))], hardware.device)
-    labels = torch.tensor(rows["label"].to_numpy(), device=hardware.device)
-    try:
-        maps = [gradcam(target, images[[at]], labels[[at]]) for at in range(len(rows))]
-    except (UserError, RuntimeError) as error:
-        (folder / "no-gradcam.txt").write_text(without_secrets(str(error)), encoding="utf-8")
-    else:
-        np.save(folder / "gradcam.npy", torch.cat(maps)[:, 0].half().cpu().numpy())
 
 
 def _verified_manifest(job: jobs.Score) -> pd.DataFrame:
