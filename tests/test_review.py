@@ -16,7 +16,7 @@ from riskgen.data.thumbnails import thumbnail
 from riskgen.data.verdicts import read_verdicts
 from riskgen.errors import UserError
 from riskgen.evaluation import copies
-from riskgen.evaluation.patterns import confusions, group_failures, rank_correlation
+from riskgen.evaluation.patterns import confusions, rank_correlation
 from riskgen.planning.plan import make_plan
 from riskgen.stages.export import folder_names
 from riskgen.study.load import load_study
@@ -144,16 +144,6 @@ def test_rank_correlation_is_spearmans_over_all_pairs(seed):
     expected = scipy.stats.spearmanr(a, b).statistic
     assert rank_correlation(first, second, classes, classes) == pytest.approx(expected)
     assert rank_correlation(first[:0], second, classes, classes) is None
-
-
-def test_groups_follow_the_features_and_find_their_real_errors():
-    which = np.array([0] * 7 + [1] * 4)
-    features = np.eye(3)[which] + np.random.default_rng(0).normal(0, 0.01, (11, 3))
-    rows = pd.DataFrame({"label": which, "prediction": 2, "sample_id": list("abcdefgWXYZ")})
-    rows["copy_of"] = ["", "a", *[""] * 9]
-    first, second = group_failures(rows, features, np.array(["x", "y"]), np.eye(3)[[1, 0]], 0)
-    assert (first.size, first.distinct, first.label, first.real_errors[0]) == (7, 6, 0, "y")
-    assert (sorted(second.examples), second.real_errors[0]) == (list("WXYZ"), "x")
 
 
 def test_the_export_loads_in_torchvision_and_hugging_face(monkeypatch):

@@ -272,11 +272,8 @@ class Experiments:
         if experiment.images:
             clean = scoring.model_copy(update={"manifests": []})
             measuring.clean_scores = self._add("score", f"sources-{wanted.target}", clean)
-        if extractor:
-            errors_of = measuring.predictions if experiment.images else None
-            features = jobs.RealFeatures(
-                extractor=extractor, data=measuring.data, errors_of=errors_of
-            )
+        elif extractor:
+            features = jobs.RealFeatures(extractor=extractor, data=measuring.data)
             measuring.real_features = self._add("real_features", wanted.dataset, features)
         return jobs.Result(
             experiment=wanted.experiment_name,

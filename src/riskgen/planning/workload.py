@@ -141,8 +141,7 @@ class Workload:
             case jobs.Embed():
                 return [(self.kind(DENOISE, job.backbone), self._validation(job.data) / 4)]
             case jobs.RealFeatures() if not job.extractor.inception:
-                images = self._validation(job.data) / (5 if job.errors_of else 1)
-                return [(self.kind(PASS, job.extractor.folder), images)]
+                return [(self.kind(PASS, job.extractor.folder), self._validation(job.data))]
             case jobs.Shard():
                 return [(self.images_of(job), self._planned(job))]
             case jobs.RunPilot():

@@ -1,4 +1,4 @@
-"""The features that distances, diversity and groups are measured in."""
+"""The features that distances and diversity are measured in."""
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,9 @@ from riskgen.runtime.devices import Hardware
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
-MOST_ERRORS = 1000
-
 
 def real_features(job: jobs.RealFeatures, context: Context) -> None:
     rows = Dataset.load(job.data).validation()
-    if job.errors_of:
-        answers = pd.read_parquet(job.errors_of).set_index("id")["prediction"]
-        rows = rows[rows["id"].map(answers) != rows["label"]][:MOST_ERRORS]
     usable = len(rows) and has_features(job.extractor)
     found = features(job.extractor, rows, context.hardware) if usable else np.zeros((0, 1))
     np.savez(context.draft, ids=rows["id"].to_numpy(str), features=found)

@@ -1,4 +1,4 @@
-"""One set's scores, reviewed: people's verdicts, copies, rates, distances and groups."""
+"""One set's scores, reviewed: people's verdicts, copies, rates and distances."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +12,6 @@ from riskgen.data.verdicts import read_verdicts
 from riskgen.evaluation import measures
 from riskgen.evaluation.copies import ORIGINAL, find_copies
 from riskgen.evaluation.failures import with_failures
-from riskgen.evaluation.patterns import GROUPS, group_failures
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
@@ -29,8 +28,8 @@ def measure(job: jobs.Measure, context: Context) -> None:
     if not job.clean_scores:
         figures.append(measures.confusion_match(own, real[real["split"] == "test"]))
     context.draft.mkdir()
-    if job.real_features and (job.scores / "features.npy").exists():
-        figures += _from_features(job, job.real_features, own, real, context.draft)
+    if (job.scores / "features.npy").exists():
+        figures += _from_features(job, own, real)
     records.to_parquet(context.draft / "records.parquet")
     pd.DataFrame(figures).to_parquet(context.draft / "measures.parquet")
 
@@ -61,21 +60,17 @@ def _copies(own: pd.DataFrame, data: Dataset, folder: Path) -> "pd.Series[str]":
 
 
 def _from_features(
-    job: jobs.Measure, real_features: Path, own: pd.DataFrame, real: pd.DataFrame, draft: Path
+    job: jobs.Measure, own: pd.DataFrame, real: pd.DataFrame
 ) -> Iterator[measures.Figure]:
     made = np.load(job.scores / "features.npy")
-    with np.load(real_features) as stored:
-        ids, features = stored["ids"], stored["features"]
-    rows = real.set_index("id").loc[ids]
-    wrong = (rows["prediction"] != rows["label"]).to_numpy()
     if job.clean_scores:
         sources = np.load(job.clean_scores / "features.npy")
         yield from measures.distances(made, sources, sources, job.seed)
-    else:
+    elif job.real_features:
+        with np.load(job.real_features) as stored:
+            ids, features = stored["ids"], stored["features"]
+        rows = real.set_index("id").loc[ids]
+        wrong = (rows["prediction"] != rows["label"]).to_numpy()
         # RiskyDiff's reference: the real images that the target gets wrong.
         yield from measures.distances(made, features[wrong], features, job.seed)
         yield measures.diversity(made, own["label"], features, rows["label"])
-    failed = own["failure"].to_numpy()
-    errors = features[wrong].reshape(-1, made.shape[1])
-    groups = group_failures(own[failed], made[failed], ids[wrong], errors, job.seed)
-    (draft / "groups.json").write_bytes(GROUPS.dump_json(groups))
