@@ -14,6 +14,7 @@ from riskgen.models.unclip import Unclip
 from riskgen.planning.origins import BUILTIN
 from riskgen.runtime.tensors import to_tensor
 
+pytest_plugins = ["browser"]
 torch.set_num_threads(1)
 
 

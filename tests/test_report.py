@@ -1,33 +1,59 @@
-"""report.html in headless Chromium, with no network."""
+"""What report.html says and shows, in headless Chromium with no network."""
 
+import base64
+import io
+import json
 import re
 import shutil
+import subprocess
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import ODD, run_study, samples, small_study
-from playwright.sync_api import expect, sync_playwright
+import scipy.stats
+import torch
+from browser import (
+    every_figure_leads_to_its_images,
+    fact,
+    needs_chromium,
+    press,
+    rendered,
+    report_job,
+    sent_alone,
+    shown_files,
+)
+from helpers import CPU, ODD, clothes_folder, make_files, run_study, samples, small_study
+from PIL import Image
+from playwright.sync_api import expect
+from torch.nn.functional import adaptive_avg_pool2d
+from torchcam.methods import GradCAM
 
-from riskgen.data.verdicts import read_verdicts
-from riskgen.planning.plan import make_plan
-from riskgen.stages.context import run_job
-from riskgen.study.config import Compute
-from riskgen.study.load import load_study
+from riskgen.evaluation.slices import SLICES, Slice
+from riskgen.models.classifier import Classifier
+from riskgen.models.gradcam import find_layer
+from riskgen.reporting.figures import draw_figure
+from riskgen.reporting.model_tables import judges_table
+from riskgen.reporting.page import catalogue
+from riskgen.reporting.page.words import percent
+from riskgen.runtime.tensors import to_tensor
+from riskgen.study import jobs
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed"),
-    pytest.mark.xdist_group("report"),
-]
+pytestmark = [needs_chromium, pytest.mark.xdist_group("report")]
 SCRIPT = "</script><script>window.injected = 1</script>"
 
 
 def config():
     study = small_study()
-    methods = study["experiments"]["attack"]["methods"]
-    methods[SCRIPT] = {"method": "pgd", "eps": 0.1}
+    study["classifiers"]["other"] = {"model": "builtin:small-cnn", "train": {"steps": 25}}
     study["experiments"]["generate"]["per_category"] = 6
+    methods = {
+        SCRIPT: {"method": "pgd", "eps": 0.1},
+        "conditions": {"conditions": ["noise", "tilt"]},
+    }
+    attack = {"targets": [ODD], "transfer": ["other"], "images": 24, "methods": methods}
+    study["experiments"]["attack"] = attack
     return study
 
 
@@ -37,105 +63,337 @@ def root(tmp_path_factory):
 
 
 @pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        page, troubles = browser.new_page(offline=True), []
-        page.on("pageerror", troubles.append)
-        page.on("requestfailed", troubles.append)
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield page
-        browser.close()
-    assert not troubles
+def report(root, page):
+    page.goto(sent_alone(root / "report.html"))
+    return page
+
+
+def real_test_images(root, name=ODD):
+    rows = pd.read_csv(root / "real_images.csv").query("split == 'test' and classifier == @name")
+    return rows.assign(wrong=rows["label_name"] != rows["prediction_name"])
+
+
+def answers(page):
+    block = page.locator("#summary [data-model]:visible")
+    return dict(zip(*(block.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
 
 
 def all_pictures_show(page):
-    page.wait_for_function("[...document.images].every(each => each.complete)")
-    return page.evaluate("[...document.images].every(each => each.naturalWidth > 0)")
+    shown = "[...document.images].filter(each => each.loading !== 'lazy')"
+    page.wait_for_function(f"{shown}.every(each => each.complete)")
+    return page.evaluate(f"{shown}.every(each => each.naturalWidth > 0)")
 
 
-def test_the_page_says_what_the_records_say_and_travels_alone(root, page):
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.goto(Path(shutil.copy(root / "report.html", ".")).resolve().as_uri())
-    rows = samples(root).assign(wrong=lambda each: each["prediction"] != each["label"])
-    errors = 100 * rows.groupby("method")["wrong"].mean()
-    first = page.locator("#summary .made article").first
-    lasting = 100 * rows.query("method == 'riskydiff'")["lasting"].mean()
-    expect(first).to_contain_text(f"{lasting:.0f}% of 60 images from riskydiff are lasting")
-    expect(first).to_contain_text(f"{ODD} gets {errors['riskydiff']:.0f}% of 60 images")
-    expect(first).to_contain_text(f"against {errors['unguided']:.0f}% from its control")
-    expect(page.locator("#summary article p").first).to_be_in_viewport(ratio=1)
-    audit = pd.read_csv(root / "tables/judges.csv", index_col=1)["%"].filter(like="destroyed")
-    shown = re.search(r"up to (\d+)% of destroyed", page.locator("#summary").inner_text())
-    assert int(shown[1]) == pytest.approx(audit.str.split().str[0].astype(float).max(), abs=0.6)
+def test_the_first_screen_answers_and_the_terminal_gets_the_same(root, report):
+    rows, said = real_test_images(root), answers(report)
+    expect(report.locator("#summary dd:visible").nth(5)).to_be_in_viewport(ratio=1)
+    good, fails, conditions, labels, better, step, fooled, _ = said.values()
+    low, high = scipy.stats.binomtest(int((~rows["wrong"]).sum()), 100).proportion_ci(
+        method="wilson"
+    )
+    assert good.startswith(f"{ODD} gets {100 - rows['wrong'].sum():.1f}% of 100 real test images")
+    assert f"{100 * low:.0f}% to {100 * high:.0f}%" in good
+    assert f"{rows['wrong'].sum()} errors" in fails and "noise" in conditions and step
+    assert re.search(r"of \d+ labels? looks? wrong", labels) and "on purpose" in fooled
+    summary = json.loads((root / "summary.json").read_bytes())["classifiers"][ODD]
+    assert ("Keep yours" in better) == (summary["recommended"] is None)
+    assert all(name in fails for name in summary["weakest"][:3])
+    lines = (root / "work/findings.txt").read_text("utf-8").splitlines()
+    assert lines[: len(said)] == list(said.values())
 
-    failures = rows.query("method == 'riskydiff' and wrong and judge == label")
-    commonest = failures.value_counts(["label", "prediction"]).max()
-    expect(page.locator("#pairs td").first).to_have_text(str(commonest))
-    sizes = page.locator("#groups details").first.locator(".group p b").all_inner_texts()
-    assert sum(int(size.split()[0]) for size in sizes) == len(failures)
-    expect(page.locator("#attacks .compared").first.locator("img")).to_have_count(5)
-    for section in ("scale", "retraining", "judge", "provenance"):
-        expect(page.locator(f"#{section}")).to_be_visible()
-
-    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-    assert all_pictures_show(page) and page.evaluate("window.injected") is None
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    report.get_by_label("Model", exact=True).select_option("other")
+    report.reload()
+    assert (
+        f"{real_test_images(root, 'other')['wrong'].sum()} errors"
+        in answers(report)["Where does it fail?"]
+    )
+    assert report.evaluate("window.injected") is None
 
 
-def test_the_gallery_filters_and_saves_verdicts(root, page):
-    page.goto((root / "report.html").as_uri())
-    rows = samples(root).query("method == 'riskydiff'")
-    page.get_by_label("Method").select_option(label=f"generate: riskydiff on {ODD}")
-    expect(page.locator("#matches")).to_contain_text(f"{rows['verified'].sum()} of 132")
-    page.get_by_label("Verdict").select_option(label="all")
-    page.get_by_label("Category").select_option("bag")
-    cards = page.locator("#cards figure")
-    expect(cards.locator(".label")).to_have_text(["bag"] * 6)
+def test_each_figure_opens_exactly_the_images_that_it_counts(root, report):
+    errors = real_test_images(root).query("wrong")
+    label, answer = errors.value_counts(["label_name", "prediction_name"]).index[0]
+    of_class = errors[errors["label_name"] == label]
+    heading = report.get_by_role("rowheader", name=label, exact=True)
+    report.locator(".rates:visible tr", has=heading).get_by_role("link").first.click()
+    assert sorted(shown_files(report)) == sorted(of_class["file"])
+    report.go_back()
+    column = report.locator(".matrix:visible thead th").all_inner_texts().index(answer)
+    report.locator(".matrix:visible tr", has=heading).locator("th, td").nth(column).click()
+    assert sorted(shown_files(report)) == sorted(
+        of_class.query("prediction_name == @answer")["file"]
+    )
+    report.go_back()
 
-    for card, verdict in [(0, "Reject"), (1, "Accept"), (2, "Accept"), (2, "Accept")]:
-        cards.nth(card).get_by_role("button", name=verdict).click()
-    hashes = rows.set_index("file")["sha256"]
-    first, second = (hashes[cards.nth(at).locator("a").get_attribute("href")] for at in (0, 1))
-    page.reload()
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Save verdicts.csv").click()
-    assert read_verdicts([download.value.path()]) == {first: "reject", second: "accept"}
+    tried = pd.read_parquet(report_job(config(), root).sweeps[0].folder / "answers.parquet")
+    tried = tried.query("source_prediction == label and condition == 'noise' and severity <= 4")
+    broken = set(tried.query("prediction != label")["source_id"])
+    cell = report.locator(".grid:visible tr", has_text="noise").locator("td").nth(3)
+    assert broken and cell.inner_text() == percent(len(broken) / tried["source_id"].nunique())
+    cell.get_by_role("link").click()
+    assert sorted(shown_files(report)) == sorted(broken)
+    report.go_back()
+
+    lasting = samples(root).query("method == 'riskydiff' and lasting == True")
+    report.locator(".methods tr", has_text="riskydiff").locator("td").nth(3).locator("a").click()
+    assert sorted(shown_files(report)) == sorted(lasting["file"])
+    found = every_figure_leads_to_its_images(report)
+    assert found["links"] > 100 and not found["strays"]
 
 
-@pytest.mark.parametrize(("kept", "shown"), [(0.2, "<1%"), (25, "25%"), (99.8, None)])
-def test_the_page_says_when_the_control_loses_its_labels(root, page, kept, shown):
-    graph = make_plan(load_study(config()), root.parent).graph
-    job = graph.nodes[graph.output("report")].job
+def test_filters_survive_back_and_reload(root, report):
+    errors = real_test_images(root).query("wrong")
+    answer = errors["prediction_name"].mode()[0]
+    report.get_by_role("link", name="Gallery").click()
+    report.get_by_label("Model's answer").select_option(label=answer)
+    expected = sorted(errors.query("prediction_name == @answer")["file"])
+    report.get_by_label("Review").select_option(label="not reviewed yet")
+    report.reload()
+    assert sorted(shown_files(report)) == expected
+    expect(report.get_by_label("Review")).to_have_value("open")
+    report.get_by_label("File name").press_sequentially(expected[0])
+    assert set(shown_files(report)) == {each for each in expected if expected[0] in each}
+    report.locator("#cards .card").first.click()
+    report.reload()
+    expect(fact(report, "File")).to_contain_text(expected[0])
+    report.go_back()
+    expect(report.locator("#viewer")).to_be_hidden()
+    for _ in range(3):
+        report.go_back()
+    assert len(shown_files(report)) == len(errors)
+
+
+def test_the_viewer_shows_an_altered_image_beside_its_source(root, report):
+    def pixels(number):
+        address = report.locator("#panels img").nth(number).get_attribute("src")
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(address.split(",")[1]))), float)
+
+    report.locator(".methods tr", has_text="</script>").locator("td").nth(2).locator("a").click()
+    report.locator("#cards .card").last.click()
+    file = fact(report, "File").inner_text()
+    rows = samples(root).query("file == @file").set_index("classifier")
+    for name, row in rows.iterrows():
+        expect(fact(report, f"{name} says")).to_have_text(row["prediction_name"])
+    row = rows.loc[ODD]
+    expect(fact(report, "Label")).to_have_text(row["label_name"])
+    expect(report.locator("#panels figcaption").first).to_contain_text(f"says {row['label_name']}")
+    source, altered = (
+        np.asarray(Image.open(root / row[k]), float) for k in ("source_file", "file")
+    )
+    assert np.array_equal(pixels(0), source) and np.array_equal(pixels(1), altered)
+    assert np.corrcoef(pixels(2).mean(2).ravel(), (altered - source).mean(2).ravel())[0, 1] > 0.9
+    expect(report.locator("#panels canvas")).to_have_count(2)
+    assert report.locator("#panels img").first.bounding_box()["width"] > 200
+    assert all_pictures_show(report) and report.locator("#no-heat").is_hidden()
+
+    press(report, "Escape")
+    report.get_by_role("link", name="Summary").click()
+    report.locator("aside:visible .card").first.click()
+    file = fact(report, "File").inner_text()
+    other = real_test_images(root, "other").set_index("file")["prediction_name"][file]
+    expect(fact(report, "other says")).to_have_text(other)
+    assert report.locator("#panels img").bounding_box()["width"] > 350
+
+
+def test_saved_grad_cam_maps_are_those_of_their_images(root):
+
+    job = report_job(config(), root)
+    maps = np.load(
+        next(each for each in job.results if each.method == SCRIPT).scores / "gradcam.npz"
+    )
+    rows = samples(root).query("method == @SCRIPT and classifier == @ODD").set_index("sample_id")
+    model, row = Classifier.load(job.classifiers[ODD], CPU), rows.loc[maps["sample_id"][5]]
+    image = to_tensor(np.array(Image.open(root / row["file"]))[None], CPU.device)
+    with GradCAM(model.network, find_layer(model, image)) as reference:
+        (heat,) = reference(int(row["prediction"]), model(image.requires_grad_()))
+
+    ours = adaptive_avg_pool2d(torch.tensor(maps["heat"][5:6]).float(), heat.shape[1:])
+    assert len(maps["heat"]) == 24 and np.corrcoef(ours.ravel(), heat.ravel())[0, 1] > 0.85
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_it_reads_on_a_phone(report, scheme):
+    report.set_viewport_size({"width": 360, "height": 740})
+    report.emulate_media(color_scheme=scheme)
+    report.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert report.evaluate("document.documentElement.scrollWidth") <= 360
+    gain = report.locator("#better td[data-heading$='Gain']").last
+    gain.scroll_into_view_if_needed()
+    expect(gain).to_be_in_viewport(ratio=1)
+    expect(report.locator("nav")).to_be_in_viewport(ratio=1)
+    expect(gain.locator("small")).to_be_hidden()
+    report.locator("#better").get_by_label("Show counts and intervals").check()
+    expect(gain.locator("small")).to_contain_text(" to ")
+    assert report.locator("#better .scroll").evaluate_all(
+        "all => all.every(each => each.scrollWidth <= 360)"
+    )
+
+    (figure := report.locator("#scale img")).scroll_into_view_if_needed()
+    report.wait_for_function("img => img.complete", arg=figure.element_handle())
+    assert figure.evaluate("img => img.width >= img.naturalWidth"), "shrunk, its text is unreadable"
+    styles = report.locator(
+        "main :is(p, dd, dt, th, td, small, a):not(button *):visible"
+    ).evaluate_all(
+        "all => all.map(getComputedStyle).map(each => [each.color, parseFloat(each.fontSize)])"
+    )
+    paper = luminance(report.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert (paper < 0.1) == (scheme == "dark") and min(size for _, size in styles) >= 12
+    for ink in {luminance(colour) for colour, _ in styles}:
+        assert (max(ink, paper) + 0.05) / (min(ink, paper) + 0.05) >= 4.5, "WCAG's least contrast"
+
+
+def luminance(colour):
+    levels = np.array(re.findall(r"\d+", colour)[:3], float) / 255
+    return float(((levels + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722])
+
+
+def with_measure(file, measure, value):
+    measures = pd.read_parquet(file)
+    measures.loc[measures["measure"] == measure, "value"] = value
+    measures.to_parquet(file)
+
+
+@pytest.mark.parametrize(("kept", "shown"), [(0.2, "<1%"), (99.8, None)])
+def test_a_bad_judge_and_a_bad_control_are_called_bad(root, page, kept, shown):
+    job = report_job(config(), root)
     control = next(each for each in job.results if each.method == "unguided")
-    control.measures = Path(shutil.copytree(control.measures, "control"))
-    measures = pd.read_parquet("control/measures.parquet")
-    measures.loc[measures["measure"] == "agreement", "value"] = kept
-    measures.to_parquet("control/measures.parquet")
-    run_job(job, root / f"{kept}.html", Compute())
-
-    page.goto((root / f"{kept}.html").as_uri())
-    text = page.locator("#summary .made article").first.inner_text()
+    control.measures = Path(shutil.copytree(control.measures, "work/metrics/control"))
+    with_measure(control.measures / "measures.parquet", "agreement", kept)
+    job.models[ODD].audit = Path(shutil.copy(job.models[ODD].audit, "audit.parquet"))
+    with_measure("audit.parquet", "real", kept)
+    page.goto(rendered(job))
+    text = page.locator("#made").inner_text()
     assert re.findall(r"Only (\S+) of the control's", text) == ([shown] if shown else [])
-    assert "most often takes" not in text and "weakest" not in text, "those come from real images"
+    warning = "Trust it with care: it gets only <1% of real images right"
+    assert (warning in answers(page)["Who checks?"]) == bool(shown)
 
 
-def test_twenty_thousand_images_make_a_small_page(root, page):
-    graph = make_plan(load_study(config()), root.parent).graph
-    job = graph.nodes[graph.output("report")].job
+def test_a_poor_rate_is_marked_in_the_judges_table(root):
+
+    audit = Path(shutil.copy(report_job(config(), root).models[ODD].audit, "audit.parquet"))
+    for measure, value in {"real": 60, "wrong_label": 1, "tiles_shuffled": 70}.items():
+        with_measure(audit, measure, value)
+    table = judges_table({"d": audit})
+    poor = {name: row[0].poor for (_, name), row in zip(table.rows, table.entries, strict=True)}
+    assert (
+        poor["Keeps the label of a real image"]
+        and not poor["Accepts a wrong label drawn at random"]
+    )
+    assert poor["Keeps the label of a destroyed image: tiles shuffled"]
+
+
+def test_a_group_leads_to_its_members_and_lost_labels_are_no_breaks(root, page):
+    job, members = report_job(config(), root), real_test_images(root)[:40]
+    counts = dict.fromkeys(["errors", "rest_errors", "confirmed_errors"], 3)
+    group = Slice(
+        name="dark <b>",
+        label=None,
+        members=[*members["file"]],
+        rest_images=60,
+        confirmed_images=20,
+        **counts,
+    )
+    job.diagnoses[ODD].groups = Path("groups.json")
+    Path("groups.json").write_bytes(SLICES.dump_json([group]))
+    (sweep,) = job.sweeps
+    sweep.folder = Path(shutil.copytree(sweep.folder, "sweep"))
+    Path("sweep/gradcam.npy").unlink()
+    for file in ("sweep/survival.parquet", "sweep/breaks.parquet"):
+        rows = pd.read_parquet(file)
+        rows.assign(survives=rows["condition"] != "noise").to_parquet(file)
+    page.goto(rendered(job))
+
+    said = answers(page)
+    assert f"dark <b> ({percent(members['wrong'].mean())} wrong)" in said["Where does it fail?"]
+    assert "noise" not in said["Under which conditions?"]
+    expect(page.locator(".grid:visible .lost")).to_have_count(5)
+    page.locator("#errors article").get_by_role("link", name="40", exact=True).click()
+    assert sorted(shown_files(page)) == sorted(members["file"])
+    page.go_back()
+    page.locator(".grid:visible .lost a").last.click()
+    page.locator("#cards .card").first.click()
+    expect(page.get_by_text("No Grad-CAM was saved")).to_be_visible()
+    expect(page.locator("#panels img")).to_have_count(3)
+
+
+def test_past_its_cap_the_page_says_how_many_it_holds(root, page, monkeypatch):
+    monkeypatch.setattr(catalogue, "MOST_IMAGES", 150)
+    job = report_job(config(), root)
     result = job.results[0]
-    result.measures = Path(shutil.copytree(result.measures, "many"))
-    records = pd.read_parquet("many/records.parquet")
-    pd.concat([records] * 334)[:20_000].to_parquet("many/records.parquet")
-    Path("many/groups.json").unlink()
-    run_job(job, root / "many.html", Compute())
+    result.measures = Path(shutil.copytree(result.measures, "work/metrics/many"))
+    records = pd.read_parquet(file := result.measures / "records.parquet")
+    records = pd.concat([records] * 334)[:20_000]
+    records.assign(sample_id=np.arange(20_000).astype(str)).to_parquet(file)
+    page.goto(rendered(job))
 
-    assert (root / "many.html").stat().st_size < 5e6
-    page.goto((root / "many.html").as_uri())
-    expect(page.locator("#matches")).to_contain_text("of 20072 images")
-    expect(page.locator("#cards figure")).to_have_count(36)
-    page.get_by_label("Method").select_option("0")
-    page.get_by_label("Verdict").select_option("correct")
-    page.get_by_role("button", name="Show more").click()
-    expect(page.locator("#cards figure")).to_have_count(72)
-    assert page.locator("#cards img[src^='images/']").count() and all_pictures_show(page)
+    assert Path("changed/report.html").stat().st_size < 1e6
+    page.locator(".methods").get_by_role("link", name="20,000").click()
+    held = len(shown_files(page))
+    expect(page.locator("#matches")).to_contain_text(f"holds {held} of these 20,000 images")
+    assert 0 < held < 150 and not every_figure_leads_to_its_images(page)["strays"]
+
+
+def test_a_thousand_classes_two_datasets_no_judge_and_no_experiment(page):
+    names = [f"{split}/class {k}/{k}.png" for k in range(1000) for split in ("train", "test")]
+    model = {"model": "builtin:small-cnn", "size": 8, "train": {"steps": 1}, "min_accuracy": 0}
+    study = {
+        "study": "wide",
+        "datasets": {
+            "many": {"path": str(make_files("many", names)), "judge": "none"},
+            "few": {
+                "path": "builtin:fashion",
+                "judge": "none",
+                "limit": {"train": 20, "val": 10, "test": 20},
+            },
+        },
+        "classifiers": {name: model | {"dataset": name} for name in ("many", "few")},
+    }
+    page.goto(sent_alone(run_study(study, skip=()) / "report.html"))
+    assert page.evaluate("document.body.scrollHeight") < 2500
+    assert "not checked" in answers(page)["Are the labels right?"]
+    expect(page.locator("nav a")).to_have_text(["Summary", "Errors", "Details", "Gallery"])
+    expect(page.locator(".pairs:visible tbody tr")).to_have_count(12)
+    page.locator("aside:visible .card").first.click()
+    page.keyboard.press("l")
+    page.keyboard.type("class 77")
+    page.keyboard.press("Enter")
+    expect(page.locator("#last")).to_contain_text("now class 77")
+    press(page, "Escape")
+    page.get_by_role("button", name="few").click()
+    assert "of 20 real test images" in answers(page)["How good is it?"]
+
+
+def test_a_papers_study_leads_with_its_tables_and_figures_keep_their_text(page):
+
+    clothes_folder("d", 12, ["bag", "sneaker"])
+    Path("d/bag").rename("d/手提包")
+    rows = [{"label": "pgd", "method": "pgd"}]
+    study = {
+        "study": "paper",
+        "datasets": {"d": {"path": "d", "judge": "none"}},
+        "classifiers": {
+            "c": {"model": "builtin:small-cnn", "train": {"steps": 30}, "min_accuracy": 0}
+        },
+        "experiments": {"e": {"targets": "c", "images": 4, "methods": ["pgd"]}},
+        "tables": {"t": {"title": "Table 1", "measure": "error", "rows": rows, "columns": rows}},
+        "figures": {"f": {"title": "Figure 1", "kind": "samples", "rows": rows}},
+    }
+    page.goto(sent_alone(run_study(study, skip=()) / "report.html"))
+    expect(page.locator("main table").first).to_be_in_viewport(ratio=1)
+    expect(page.locator("main h3").first).to_have_text("Table 1")
+    drawing = page.get_by_alt_text("Figure 1").get_attribute("src").split(",")[1]
+    assert re.search("<text[^>]*>手提包", base64.b64decode(drawing).decode())
+    assert not every_figure_leads_to_its_images(page)["strays"]
+
+
+def test_png_figures_draw_chinese_with_an_installed_font(root):
+
+    if not shutil.which("fc-list") or not subprocess.check_output(["fc-list", ":lang=zh"]):
+        pytest.skip("no Chinese font is installed")
+    job = report_job(config(), root)
+    panel = jobs.Panel(label="手提包", result=job.results[0], classifier=job.classifiers[ODD])
+    figure = draw_figure(jobs.Draw(title="运动鞋", kind="scale", miniature=False, panels=[panel]))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure.savefig("figure.png")
+    assert not [each for each in caught if "missing from font" in str(each.message)]

@@ -41,3 +41,25 @@ def with_failures(
         shared=shared.where(comparable),
         failure=(newly_wrong & kept.fillna(True)).astype(bool),
     )
+
+
+def outcomes(records: pd.DataFrame) -> dict[str, "pd.Series[bool]"]:
+    """Which of the records that `with_failures` marked are of each kind."""
+    wrong, failure, kept = (
+        records["prediction"] != records["label"],
+        records["failure"],
+        records["kept"],
+    )
+    already = wrong & (records["source_prediction"] != records["label"]).fillna(False)
+    kinds = {
+        "all": pd.Series(True, records.index),
+        "right": ~wrong,
+        "wrong": wrong,
+        "already": already,
+        "rejected": wrong & ~already & ~failure,
+        "failures": failure,
+        "unchecked": failure & kept.isna(),
+        "copies": records["copy_of"] != "",
+        **{step: records[step].fillna(False) for step in ("verified", "lasting", "shared")},
+    }
+    return {kind: chosen.astype(bool) for kind, chosen in kinds.items()}

@@ -92,14 +92,8 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         results=experiments.results,
         later_rounds=experiments.later_rounds,
         classifiers=assets.classifiers,
-        audits={
-            name: experiments.audits[str(each.dataset)]
-            for name, each in active.items()
-            if each.dataset in experiments.audits
-        },
         runs=runs,
         verdicts=assets.verdicts,
-        features={name: str(each.features) for name, each in active.items()},
         tables=exhibits.tables,
         figures=exhibits.figures,
         scale_figure=exhibits.scale_figure,

@@ -3,7 +3,7 @@
 from riskgen.reporting import writers
 from riskgen.reporting.latex import as_latex
 from riskgen.reporting.tables import build_table
-from riskgen.runtime.files import write_text
+from riskgen.runtime.files import atomic, write_text
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
@@ -19,10 +19,16 @@ def tabulate(job: jobs.Tabulate, context: Context) -> None:
 def draw(job: jobs.Draw, context: Context) -> None:
     from riskgen.reporting.figures import draw_figure
 
-    draw_figure(job).savefig(context.draft, dpi=130)
+    figure = draw_figure(job)
+    with atomic(context.output.with_suffix(".svg")) as draft:
+        figure.savefig(draft, format="svg", dpi=130, metadata={"Date": None})
+    figure.savefig(context.draft, dpi=130)
 
 
 def report(job: jobs.Report, context: Context) -> None:
-    from riskgen.reporting.report import render_report
+    from riskgen.reporting.page.render import render_report
 
-    context.draft.write_text(render_report(job, context.output.parent), encoding="utf-8")
+    root = context.output.parent
+    page, findings = render_report(job, root)
+    write_text(root / "work" / "findings.txt", findings)
+    context.draft.write_text(page, encoding="utf-8")

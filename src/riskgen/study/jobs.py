@@ -19,7 +19,6 @@ from riskgen.study.method_settings import Choosing
 from riskgen.study.training import BackboneTraining, Training
 
 INCEPTION_FILE = "inception-2015-12-05.pt"
-GRADCAM_IMAGES = 4
 
 
 class Job(BaseModel):
@@ -205,7 +204,6 @@ class RealFeatures(Job):
     stage = "features:real_features"
     extractor: Extractor
     data: Path
-    errors_of: Path | None = None  # a target's predictions, where only its errors are wanted
 
 
 class AuditJudge(Job):
@@ -278,7 +276,7 @@ class RunPilot(Job):
 
 class Score(Job):
     stage = "score:score"
-    version = 2
+    version = 3
     data: Path
     manifests: list[Path]
     count: int  # per category when generating
@@ -319,7 +317,7 @@ class CollectConditions(Job):
 
 class Measure(Job):
     stage = "measure:measure"
-    version = 2
+    version = 3
     scores: Path
     target: str
     unseen: list[str]  # the other classifiers that scored the images and had no part in them
@@ -442,6 +440,7 @@ class Cell(BaseModel):
 
 class Tabulate(Job):
     stage = "exhibit:tabulate"
+    version = 2
     name: str
     title: str
     miniature: bool
@@ -472,6 +471,7 @@ class Panel(BaseModel):
 
 class Draw(Job):
     stage = "exhibit:draw"
+    version = 2
     title: str
     kind: str
     miniature: bool
@@ -491,6 +491,7 @@ class Model(BaseModel):
 
 class Report(Job):
     stage = "exhibit:report"
+    version = 2
     study: str
     miniature: bool
     results: list[Result]
@@ -499,10 +500,8 @@ class Report(Job):
     diagnoses: dict[str, Diagnosis]
     sweeps: list[Sweep]
     classifiers: dict[str, Path]
-    audits: dict[str, Path]  # of each experiment's judge
     runs: list[Run]
     verdicts: list[Path]
-    features: dict[str, str]  # whose, for each experiment
     tables: list[Path]
     figures: dict[str, Path]
     scale_figure: Path | None

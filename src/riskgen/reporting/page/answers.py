@@ -1,0 +1,217 @@
+"""The first screen: a reader's questions about one model, each answered in a few sentences."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from riskgen.reporting.page.subject import Subject
+from riskgen.reporting.page.words import counted, listed, percent, plain, points, say
+
+MOST_NAMED = 3
+MOST_IN_TEXT = 2  # further models get only their accuracy in findings.txt
+
+
+class Answer(NamedTuple):
+    question: str
+    sentences: list[Markup]
+
+
+def answers_about(subject: Subject) -> list[Answer]:
+    found = [Answer(question, list(answer(subject))) for question, answer in QUESTIONS.items()]
+    return [each for each in found if each.sentences]
+
+
+def findings_text(subjects: list[Subject], brief: bool) -> str:
+    """The same answers as plain text, a line for each."""
+    lines = []
+    for number, subject in enumerate(subjects):
+        answers = answers_about(subject)[: 1 if brief or number >= MOST_IN_TEXT else None]
+        lines += [plain(Markup(" ").join(each.sentences)) for each in answers]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _accuracy(subject: Subject) -> Iterator[Markup]:
+    real, overall = subject.real, subject.real.overall
+    if not overall.images.count:
+        yield say("There are no test images to measure {} on.", subject.name)
+        return
+    low, high = overall.interval
+    yield say(
+        "{} gets <b>{}</b> of {} right.",
+        subject.name,
+        real.select("right").link(percent(1 - overall.share, 1)),
+        counted(overall.images.count, "real test image"),
+    )
+    yield say("On more images like these, expect {} to {}.", percent(1 - high), percent(1 - low))
+    if domains := real.domains[:MOST_NAMED]:
+        shares = (
+            say("{} on {}", each.images.link(percent(1 - each.share)), each.name)
+            for each in domains
+        )
+        yield say("In domains kept out of training it gets {}.", listed(shares))
+
+
+def _errors(subject: Subject) -> Iterator[Markup]:
+    real, found = subject.real, subject.assessment
+    if not (wrong := real.overall.wrong).count:
+        if real.overall.images.count:
+            yield say("It makes no error on the test images.")
+        return
+    rates = {each.name: each for each in reversed(real.classes)}
+    weak = [
+        say("<b>{}</b> ({} wrong)", name, rates[name].wrong.link(percent(rates[name].share)))
+        for name in found.weakest[:MOST_NAMED]
+    ]
+    more = [counted(len(found.weakest) - len(weak), "other")] if found.weakest[MOST_NAMED:] else []
+    errors = wrong.link(counted(wrong.count, "error"))
+    if weak:
+        yield say("It makes {}, and is weakest on {}.", errors, listed(weak + more))
+    else:
+        yield say("It makes {}, and no class is clearly weaker than the rest.", errors)
+    if found.confusion:
+        label, answer, pair = real.pairs[0]
+        yield say(
+            "It most often takes {} for {} ({}).",
+            label,
+            answer,
+            pair.link(counted(pair.count, "time")),
+        )
+    if groups := [rate for rate, _ in real.groups[:2]]:
+        parts = (
+            say("<b>{}</b> ({} wrong)", each.name, each.wrong.link(percent(each.share)))
+            for each in groups
+        )
+        yield say("It is clearly worse on {}.", listed(parts))
+
+
+def _conditions(subject: Subject) -> Iterator[Markup]:
+    if not subject.sweeps:
+        yield say(
+            "Poor light, blur and the like were not tried: add the method <code>conditions</code>."
+        )
+        return
+    sweep = subject.sweeps[0]
+    right = sweep.grids[0].images
+    worst = [(name, broken) for name, broken in sweep.ranking.items() if broken.count][:MOST_NAMED]
+    if not worst:
+        yield say(
+            "No moderate change of conditions breaks any of {} that it had right.",
+            counted(right, "image"),
+        )
+        return
+    parts = (say("<b>{}</b> ({})", name, broken.share_of(right)) for name, broken in worst)
+    yield say(
+        "Of the images that it had right, it loses most to a moderate change of {}.", listed(parts)
+    )
+
+
+def _labels(subject: Subject) -> Iterator[Markup]:
+    real = subject.real
+    suspects, in_test = real.select("suspect"), real.select("suspect-test")
+    if not real.labels_checked:
+        cause = ": that needs a second model as a <code>judge</code>" if real.diagnosis else ""
+        yield say(f"The labels were not checked{cause}.")
+    elif suspects.count:
+        yield say(
+            "<b>{}</b> of {} {} wrong{}.",
+            suspects.link(),
+            counted(real.labels_checked, "label"),
+            "looks" if suspects.count == 1 else "look",
+            say(", {} of them in the test split", in_test.link()) if in_test.count else "",
+        )
+    else:
+        yield say("None of {} looks wrong.", counted(real.labels_checked, "label"))
+    if pairs := len(real.twins):
+        yield say('The data has <a href="#labels">{} of duplicates</a>.', counted(pairs, "pair"))
+
+
+def _better(subject: Subject) -> Iterator[Markup]:
+    found, real = subject.assessment, subject.real
+    if not (best := found.best_retrained) or found.accuracy is None:
+        yield say("Retraining was not tried: add <code>retrain</code> to an experiment.")
+        return
+    after = percent(found.accuracy + best.gain, 1)
+    if not found.recommended:
+        verdict = "clearly worse" if best.high < 0 else "not clearly better"
+        yield say(
+            "<b>Keep yours.</b> The best retrained model gets {} right, which is {}.",
+            after,
+            verdict,
+        )
+        return
+    yield say(
+        "<b>Retraining helps:</b> the new weights get <b>{}</b> right ({} points{}), "
+        "fixing {} and breaking {}.",
+        after,
+        points(best.gain),
+        "" if best.low > 0 else ", within noise",
+        real.select("fixed").link(counted(real.select("fixed").count, "test image")),
+        real.select("broke").link(),
+    )
+    if (changed := getattr(best, "under_conditions", None)) and changed.low > 0:
+        yield say(
+            "Under changed conditions they get {} right, up from {}.",
+            percent(changed.after),
+            percent(changed.before),
+        )
+
+
+def _next(subject: Subject) -> Iterator[Markup]:
+    real, found = subject.real, subject.assessment
+    if found.recommended:
+        yield say("Use the weights in <code>{}</code>.", found.recommended)
+    to_review = [
+        selection.link(text)
+        for selection, text in [
+            (real.select("suspect"), "the labels that look wrong"),
+            (real.select("first-unlabelled"), "the unlabelled images that it likely gets wrong"),
+        ]
+        if selection.count
+    ]
+    if to_review:
+        yield say("Review {}, then run again.", listed(to_review))
+    elif real.overall.wrong.count:
+        yield say("Look through {}.", real.overall.wrong.link("the errors"))
+    weak = [rate.name for rate, _ in real.groups] or [f"images of {k}" for k in found.weakest]
+    if weak and not found.recommended:
+        yield say("Collect more {}.", weak[0])
+
+
+def _made(subject: Subject) -> Iterator[Markup]:
+    methods = [each for each in subject.made if not each.is_baseline]
+    if not methods:
+        return
+    best = max(methods, key=lambda each: each.failure_rate)
+    failures = best.select("failures")
+    yield say(
+        'The method {} <a href="#made">made {} on purpose to fool it</a>, and {} did.',
+        best.result.method,
+        counted(best.total, "image"),
+        failures.link(),
+    )
+    yield say("{}", best.warning or "That shows what can go wrong, not how often it will.")
+
+
+def _trust(subject: Subject) -> Iterator[Markup]:
+    if not (judge := subject.judge):
+        return
+    yield say(
+        'Labels are checked by <a href="#judge">the judge</a>, '
+        "a second model that gets {} of test images right.",
+        percent((judge.real.value or 0) / 100),
+    )
+    if judge.faults:
+        yield say('<span class="poor">Trust it with care:</span> it {}.', listed(judge.faults[:2]))
+
+
+QUESTIONS: dict[str, Callable[[Subject], Iterator[Markup]]] = {
+    "How good is it?": _accuracy,
+    "Where does it fail?": _errors,
+    "Under which conditions?": _conditions,
+    "Are the labels right?": _labels,
+    "Is there a better model?": _better,
+    "What next?": _next,
+    "Can it be fooled?": _made,
+    "Who checks?": _trust,
+}

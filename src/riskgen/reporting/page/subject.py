@@ -1,0 +1,43 @@
+"""All that the page knows about one of the study's models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from riskgen.reporting.page.conditions import Sweep
+from riskgen.reporting.page.judge import Judge
+from riskgen.reporting.page.made import Made
+from riskgen.reporting.page.real import Real
+from riskgen.reporting.summary import Assessment
+from riskgen.study import jobs
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    dataset: str
+    assessment: Assessment
+    real: Real
+    sweeps: list[Sweep]
+    made: list[Made]  # on purpose to fool it, and what those are compared with
+    judge: Judge | None
+
+    @classmethod
+    def of(
+        cls, name: str, assessment: Assessment, made: list[Made], job: jobs.Report, root: Path
+    ) -> "Subject":
+        best, model = assessment.best_retrained, job.models[name]
+        real = Real(name, job, root / run if (run := getattr(best, "run", None)) else None)
+        sweeps = [Sweep(each, real) for each in job.sweeps if each.target == name]
+        own = [
+            each
+            for each in made
+            if each.result.target == name and each.result.row.method != "conditions"
+        ]
+        return cls(name, model.dataset, assessment, real, sweeps, own, Judge.of(name, model))
+
+    @property
+    def experiments(self) -> dict[str, list[Made]]:
+        """In each, the baselines come last."""
+        rows = sorted(self.made, key=lambda each: each.is_baseline)
+        names = dict.fromkeys(each.result.experiment for each in self.made)
+        return {name: [each for each in rows if each.result.experiment == name] for name in names}

@@ -1,0 +1,47 @@
+"""Pieces of sentences. Each is HTML in which users' words stay text, and has a plain form."""
+
+from collections.abc import Iterable
+
+from markupsafe import Markup
+
+
+def say(sentence: str, *parts: object) -> Markup:
+    """Fill in the braces of our own sentence."""
+    return Markup(sentence).format(*parts)
+
+
+def plain(sentence: Markup) -> str:
+    """On one line, with nothing that a terminal would act on."""
+    return "".join(each for each in sentence.striptags() if each.isprintable())
+
+
+def listed(parts: Iterable[object]) -> Markup:
+    *first, last = parts
+    return (
+        say("{} and {}", Markup(", ").join(map(_as_text, first)), last)
+        if first
+        else say("{}", last)
+    )
+
+
+def _as_text(part: object) -> Markup:
+    return say("{}", part)
+
+
+def percent(share: float, decimals: int = 0) -> str:
+    """0% and 100% are kept for none and all."""
+    step, shown = 10.0**-decimals, round(100 * share, decimals)
+    if shown == 0 and share > 0:
+        return f"<{step:.{decimals}f}%"
+    if shown == 100 and share < 1:
+        return f">{100 - step:.{decimals}f}%"
+    return f"{shown:.{decimals}f}%"
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def points(change: float) -> str:
+    """A change of a share, with its sign."""
+    return f"{100 * change:+.1f}".replace("-", "\N{MINUS SIGN}")
