@@ -13,6 +13,7 @@ import torch
 from helpers import (
     CPU,
     ODD,
+    RISKGEN,
     ROOT,
     clothes_folder,
     image_times,
@@ -23,7 +24,7 @@ from helpers import (
     write_yaml,
 )
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from riskgen.data.dataset import Dataset
 from riskgen.data.layouts.fashion import NAMES
@@ -77,6 +78,15 @@ def test_a_study_runs_once_and_its_records_describe_the_files():
     assert "Nothing to be done" in riskgen(
         "run", write_yaml(config | {"batch_size": 3, "threads": 2}), "-n"
     )
+
+    def status_of_testing(weights):
+        command = [RISKGEN, "test", "study.yaml", "--weights", weights]
+        return subprocess.run(command, capture_output=True, check=False).returncode
+
+    own = next(root.glob("classifiers/*/model.safetensors"))
+    weights = load_file(own)
+    save_file(weights | {"4.weight": -weights["4.weight"]}, "worse.safetensors")
+    assert [status_of_testing(each) for each in (own, "worse.safetensors", "absent")] == [0, 1, 2]
 
 
 def test_only_changed_images_are_made_again():

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+import traceback
 from argparse import Namespace as Arguments
 from collections.abc import Callable
 from importlib.metadata import version
@@ -18,6 +19,8 @@ from riskgen.study.json_schema import study_schema
 from riskgen.study.load import load_study, read_study_file
 from riskgen.workflow.status import Folder, status_of
 
+# `riskgen test` keeps 1 for weights that are worse.
+REGRESSION, TEST_FAILED = 1, 2
 RUN_USAGE = "riskgen run [STUDY.yaml [CHANGES.yaml ...]] [FILE ...] [snakemake options]"
 
 
@@ -33,7 +36,7 @@ def main() -> None:
             arguments.action(arguments)
     except (UserError, OSError) as error:
         print(f"riskgen: {harmless(str(error))}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(TEST_FAILED if arguments.command == "test" else 1)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -72,6 +75,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     status = command(_status, "show the jobs and images done, and the time left")
     status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
+    test = command(_test, "compare new weights with a finished study's; exit with 1 if worse")
+    test.add_argument("results", type=Path, help="the study's file or results folder")
+    test.add_argument("--weights", type=Path, required=True, metavar="FILE")
+    test.add_argument("--classifier", metavar="NAME", help="which one they replace, of several")
     clean = command(_clean, "show, then remove, what no current result uses")
     clean.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
     clean.add_argument("-y", "--yes", action="store_true", help="do not ask")
@@ -109,6 +116,20 @@ def _check(arguments: Arguments) -> None:
 
 def _status(arguments: Arguments) -> None:
     print(harmless("\n\n".join(status_of(Folder(each)) for each in _results(arguments.study))))
+
+
+def _test(arguments: Arguments) -> None:
+    try:
+        (results,) = _results(arguments.results)
+        from riskgen.regression import test_weights
+
+        holds = test_weights(results, arguments.weights, arguments.classifier)
+    except (UserError, OSError):
+        raise
+    except Exception:  # Python's own status for it would read as a regression
+        traceback.print_exc()
+        sys.exit(TEST_FAILED)
+    sys.exit(0 if holds else REGRESSION)
 
 
 def _clean(arguments: Arguments) -> None:
