@@ -127,10 +127,11 @@ def test_a_large_datasets_split_is_worked_out_from_a_sample(check, monkeypatch):
 
     def split(output):
         line = re.search(r"Split: (?:about )?(.*)\.", output)[1]
-        return {name: int(count) for count, name in re.findall(r"(\d+) ([a-z ]+)", line)}
+        found = re.findall(r"(\d+) ([a-z ]+)", line.replace("beyond `limit`", "spare train"))
+        return {name: int(count) for count, name in found}
 
     sampled, whole = check(config), check(config, all_files=True)
-    assert "Only 40 images were read" in sampled and "Only" not in whole
+    assert "This is from 40 images" in sampled and "This is from" not in whole
     assert split(whole) == counts and split(sampled) == pytest.approx(counts, abs=5)
 
 

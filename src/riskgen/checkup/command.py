@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from riskgen.checkup.rehearsal import Rehearsal
-from riskgen.checkup.samples import cut_down, read_dataset
+from riskgen.checkup.samples import SPARE, cut_down, read_dataset
 from riskgen.checkup.timing import learn_from
 from riskgen.checkup.trials import MOST_IMAGES, Trials, cut_short, smaller
 from riskgen.data.dataset import Dataset
@@ -37,7 +37,7 @@ from riskgen.workflow.typed_verdicts import keep_typed_verdicts
 
 # How long the slowest network may take over one split of the trials, and a model over its test.
 TRIAL_SECONDS, TEST_SECONDS = 0.5, 3.0
-LEAST_IMAGES, LEAST_TESTED, MOST_TESTED = 3, 100, 2000
+LEAST_IMAGES, LEAST_TESTED, MOST_TESTED = 2, 100, 2000
 NOT_TRAINED = "will be trained, so it has no accuracy yet."
 HOURS = 2 * 3600
 
@@ -108,13 +108,13 @@ class Checkup:
             self.costs.timed[self.costs.workload.kind(READ, output)] = each
             card = Dataset.read_card(output)
             total = card.listed + card.unlabelled
-            splits = ", ".join(f"{count:,} {split}" for split, count in sorted(card.counts.items()))
+            splits = _described(card.counts)
             more = f", and {card.unlabelled:,} unlabelled" if card.unlabelled else ""
             notes = card.notes
             if read < total:
-                splits, notes = f"about {splits}", [f"In the sample: {note}" for note in notes]
+                splits, notes = f"about {splits}", list(notes)
                 notes.append(
-                    f"Only {read:,} images were read. With --all-files, check reads all, in about "
+                    f"This is from {read:,} images. With --all-files, check reads all, in about "
                     f"{duration(each * total)}, and finds any that are damaged or repeated."
                 )
             found = f"{card.listed:,} images in {len(card.labels)} classes{more}"
@@ -153,6 +153,7 @@ class Checkup:
         trial = Rehearsal(smaller(self.study, classes), self.folder / "trial", self._cores)
         images = self._trial_images()
         trials, needed = Trials(trial, images), _needed(trial.plan, self.files)
+        say(f"Trying {len(needed)} jobs, each on a few images.")
         for output in needed:
             rule, name, job = trial.graph.nodes[output]
             if rule == "index_data":
@@ -196,13 +197,15 @@ class Checkup:
             job = self.graph.nodes[output].job
             assert isinstance(job, jobs.Shard)
             sets[self.costs.workload.images_of(job)].append((output, job))
+        rows = self._row_names()
         slow: dict[Path, float] = defaultdict(float)
         for kind, shards in sets.items():
             job, each = shards[0][1], self.costs.rate(kind)
             count = sum(self.costs.work(output).get(kind, 0) for output, _ in shards)
             target = f" on {self._name_of(job.classifier)}" if job.classifier else ""
+            name = rows.get(shards[0][0], job.row.method)
             say(
-                f"Method {job.row.method}{target}: about {each:.2g} s an image, "
+                f"Method {name}{target}: about {each:.2g} s an image, "
                 f"{duration(each * count)} for {count:,.0f}."
             )
             if job.backbone:
@@ -219,6 +222,13 @@ class Checkup:
                     f"images, or run it on a faster machine.{advice}"
                 )
 
+    def _row_names(self) -> dict[Path, str]:
+        """Of each shard, as the study calls its row."""
+        collected = self.graph.nodes[self.graph.output("collect_samples")].job
+        assert isinstance(collected, jobs.CollectSamples)
+        results = reversed(collected.results)
+        return {shard: each.method for each in results for shard in self.graph.inputs(each.scores)}
+
     def _name_of(self, classifier: Path) -> str:
         job = self.graph.nodes[classifier].job
         return str(getattr(job, "name", None) or getattr(job, "becomes", ""))
@@ -229,6 +239,13 @@ class Checkup:
     @property
     def _cores(self) -> int:
         return self.whole.machine.cores
+
+
+def _described(counts: dict[str, int]) -> str:
+    used = {split: count for split, count in counts.items() if not split.startswith(SPARE)}
+    beyond = sum(counts.values()) - sum(used.values())
+    parts = [f"{count:,} {split}" for split, count in sorted(used.items())]
+    return ", ".join(parts + [f"{beyond:,} beyond `limit`"] * bool(beyond))
 
 
 def _right(predictions: Path) -> "pd.Series[bool]":

@@ -8,20 +8,23 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.checkup.trials import Trials
+from riskgen.checkup.trials import MOST_IMAGES, Trials
 from riskgen.data.dataset import Dataset, Images
 from riskgen.models.classifier import Classifier
 from riskgen.planning.costs import Costs
-from riskgen.planning.workload import DENOISE, MAKE, NAME, PASS, RULE, Kind, Work, Workload
+from riskgen.planning.workload import DENOISE, MAKE, NAME, PASS, RULE, TRAIN, Kind, Work, Workload
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.shard_models import load_purifier
 from riskgen.study import jobs
+from riskgen.study.training import Training
+from riskgen.training.classifiers import train_classifier
 
 # A batch is doubled until it is full or takes this long.
 ENOUGH_SECONDS = 0.15
 LEAST_OVERHEAD = 0.01
+STEP_SECONDS, TIMED_STEPS = 0.3, 3
 
 
 def learn_from(trials: Trials, costs: Costs) -> None:
@@ -30,22 +33,28 @@ def learn_from(trials: Trials, costs: Costs) -> None:
     costs.timed |= {Kind(MAKE, name): each for name, each in trials.seconds_an_image.items()}
     for output in filter(Path.exists, trial.graph.nodes):
         with trial.working_on(output) as compute:
-            _time_its_networks(output, tried, Hardware.of(compute), costs.timed)
+            _time_its_networks(output, tried, Hardware.of(compute), costs)
     overheads: list[tuple[Work, float]] = []
     for output in trial.seconds.keys() & trial.graph.nodes.keys():
-        passes = {k: units for k, units in tried.of(output).items() if k.action in (PASS, NAME)}
+        passes = {
+            k: units for k, units in tried.of(output).items() if k.action in (PASS, NAME, TRAIN)
+        }
         working = trials.seconds_making.get(output, costs.seconds_for(passes))
         overhead = max(LEAST_OVERHEAD, trial.seconds[output] - working)
         overheads.append(({Kind(RULE, trial.graph.nodes[output].rule): 1}, overhead))
     costs.fit(overheads)
 
 
-def _time_its_networks(
-    output: Path, tried: Workload, hardware: Hardware, timed: dict[Kind, float]
-) -> None:
-    job = tried.graph.nodes[output].job
+def _time_its_networks(output: Path, tried: Workload, hardware: Hardware, costs: Costs) -> None:
+    job, timed = tried.graph.nodes[output].job, costs.timed
     if isinstance(job, jobs.Prepare):
-        timed[network := tried.kind(PASS, output)] = _seconds_a_pass(output, job.data, hardware)
+        classifier = Classifier.load(output, hardware, with_names=False)
+        rows, network = Dataset.load(job.data).table, tried.kind(PASS, output)
+        images, most = Images(rows, classifier.view), hardware.batch_size(classifier.working_size)
+        timed[network] = _seconds_an_image(classifier, images, most, hardware)
+        if (training := tried.kind(TRAIN, output)) in costs.workload.stand_ins:
+            size = int(min(max(STEP_SECONDS / costs.rate(training), 2), MOST_IMAGES))
+            timed[training] = _seconds_of_training(classifier, rows, size, hardware)
         if job.namer:  # it is taken to miss its guess as the judge's own network does
             namer = tried.kind(NAME, output)
             timed[namer] = timed[network] * tried.guess(namer) / tried.guess(network)
@@ -54,11 +63,21 @@ def _time_its_networks(
         timed[backbone] = timed.get(backbone) or _seconds_a_purifying_step(job, hardware)
 
 
-def _seconds_a_pass(folder: Path, data: Path, hardware: Hardware) -> float:
-    network = Classifier.load(folder, hardware, with_names=False)
-    images = Images(Dataset.load(data).table, network.view)
-    most = hardware.batch_size(network.working_size)
-    return _seconds_an_image(network, images, most, hardware)
+def _seconds_of_training(
+    classifier: Classifier, rows: pd.DataFrame, size: int, hardware: Hardware
+) -> float:
+    """For one image, from the moments when steps begin. The first step only warms up."""
+    moments = []
+
+    def noting(batch: Tensor) -> Tensor:
+        batch.sum().item()  # waits for the device
+        moments.append(time.perf_counter())
+        return batch
+
+    batch = rows.sample(size, replace=True, random_state=0)
+    recipe = Training(batch_size=size, steps=TIMED_STEPS, lr=1e-9)
+    train_classifier(classifier, batch, recipe, 0, hardware, alter=noting)
+    return (moments[-1] - moments[1]) / (size * (len(moments) - 2))
 
 
 def _seconds_a_purifying_step(job: jobs.Score, hardware: Hardware) -> float:

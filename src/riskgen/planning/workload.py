@@ -24,11 +24,11 @@ class Kind(NamedTuple):
 
 Work = dict[Kind, float]
 
-# A unit is: a process that imports torch; what every job of a rule does, whatever its size;
-# an image decoded; an image through a classifier, its namer or a backbone; an image made.
-START, RULE, READ, PASS, NAME, DENOISE, MAKE = (
-    *("start", "rule", "read", "pass", "name", "denoise", "make"),
-)
+START = "start"  # of a process that imports torch
+RULE = "rule"  # what every job of a rule does, whatever its size
+READ, MAKE = "read", "make"  # an image decoded, or made by a method
+PASS, NAME, DENOISE = "pass", "name", "denoise"  # an image through a classifier, namer or backbone
+TRAIN = "train"  # an image in a classifier's training step
 # In starts: with no torch, and with transformers or diffusers as well.
 LIGHT_START, HEAVY_START = 0.4, 2.0
 # In passes: with a backward pass, and scoring with its retakes of the images that are wrong.
@@ -38,7 +38,7 @@ NAMED_SHARE = 0.4
 # The most images that the stages take, and the steps of the audit's attack.
 PROBE_IMAGES, JUDGE_IMAGES, NAMED_IMAGES = 2000, 2000, 200
 AUDIT_IF_SMALL, AUDIT_IF_LARGE, AUDIT_STEPS = 500, 48, 10
-SWEPT_IMAGES, MOST_MAPS = 24, 1000
+SWEPT_IMAGES, MOST_MAPS, IMAGES_UNDER_CONDITIONS, CONDITIONS_AN_IMAGE = 24, 1000, 1000, 2
 # As a rule: how many severities the judge sees of an image, and how often a condition breaks one.
 SEVERITIES_JUDGED, BREAKING_SHARE = 1.8, 0.3
 BACKBONE_BATCH, SMALL_SIDE = 64, 64
@@ -56,7 +56,7 @@ class Workload:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._card = cache(Dataset.read_card)
-        # What an image of a method is taken to need until one has been timed.
+        # What making or training on an image is taken to need until that has been timed.
         self.stand_ins: dict[Kind, Work] = {}
 
     def of(self, output: Path) -> Work:
@@ -151,7 +151,7 @@ class Workload:
             case jobs.Score():
                 return self._scoring(job)
             case jobs.Retrain():
-                return [] if job.untouched else self._retraining(job)
+                return self._retraining(job)
             case jobs.SweepConditions():
                 return self._sweeping(job)
             case jobs.Screen() | jobs.EmbedText() | jobs.FindSlices():
@@ -175,35 +175,41 @@ class Workload:
     def _preparing(self, output: Path, job: jobs.Prepare) -> list[tuple[Kind, float]]:
         if not self._is_trained(output, job):
             return []
+        rows = self._count(job.data, *(("train", "val") if job.is_judge else ("train",)))
         recipe = job.spec.train or job.usual_recipe
         if job.most_steps:
             recipe = recipe.model_copy(update={"steps": job.most_steps})
-        named = min(NAMED_IMAGES, self._count(job.data, "train", "val")) if job.namer else 0
-        return [
-            (self.kind(PASS, output), self._training(job, recipe)),
-            (self.kind(NAME, output), named),
-        ]
+        named = min(NAMED_IMAGES, rows) if job.namer else 0
+        return [self._training(output, job, recipe, rows), (self.kind(NAME, output), named)]
 
-    def _training(self, job: jobs.Prepare, recipe: Training) -> float:
-        """In passes."""
-        rows = self._count(job.data, *(("train", "val") if job.is_judge else ("train",)))
+    def _training(
+        self, network: Path, job: jobs.Prepare, recipe: Training, rows: int
+    ) -> tuple[Kind, float]:
+        passes = self.kind(PASS, network)
         if job.spec.form == "probe":
-            return min(rows, recipe.images or PROBE_IMAGES)
+            return passes, min(rows, recipe.images or PROBE_IMAGES)
         rows = min(rows, recipe.images or rows)
-        steps = recipe.steps or recipe.epochs * math.ceil(rows / recipe.batch_size)
-        return TRAINING * steps * min(rows, recipe.batch_size)
+        steps = recipe.steps_for(rows, self._pixels(job))
+        steps = steps or recipe.epochs * math.ceil(rows / recipe.batch_size)
+        self.stand_ins[kind := self.kind(TRAIN, network)] = {passes: TRAINING}
+        return kind, steps * min(rows, recipe.batch_size)
 
     def _retraining(self, job: jobs.Retrain) -> list[tuple[Kind, float]]:
-        base = job.base
-        afresh = job.start == "afresh" or (not job.start and base.spec.may_train)
-        recipe = (base.spec.train or base.usual_recipe) if afresh else Training(recipe="finetune")
-        if "recipe" in job.recipe:
-            recipe = Training(**job.recipe)
-        else:
-            unset = {"steps": None} if "epochs" in job.recipe else {}
-            recipe = recipe.model_copy(update=unset | job.recipe)
-        tested = self._count(base.data, "val", "test", "unseen")
-        return [(self.kind(PASS, job.classifier), self._training(base, recipe) + tested)]
+        base, tested = job.base, self._count(job.base.data, "val", "test", "unseen")
+        sample = min(IMAGES_UNDER_CONDITIONS, self._count(base.data, "test"))
+        under_conditions = CONDITIONS_AN_IMAGE * sample if job.tested_under else 0
+        if job.untouched:
+            return [(self.kind(PASS, job.classifier), under_conditions)]
+        recipe = Training(recipe="refine")
+        if job.start != "finetune" and self._is_trained(job.classifier, base):
+            recipe = base.spec.train or base.usual_recipe
+        elif job.start == "afresh":
+            recipe = Training()
+        rows = self._count(base.data, "train") + job.unlabelled * self._card(base.data).unlabelled
+        return [
+            self._training(job.classifier, base, recipe.changed_by(job.recipe), rows),
+            (self.kind(PASS, job.classifier), tested + under_conditions),
+        ]
 
     def _auditing(self, job: jobs.AuditJudge) -> list[tuple[Kind, float]]:
         small = self._card(job.data).short_side <= SMALL_SIDE
@@ -217,7 +223,7 @@ class Workload:
     def _scoring(self, job: jobs.Score) -> list[tuple[Kind, float]]:
         wanted = job.count * (1 if job.sources else len(self._card(job.data).labels))
         if job.sources:
-            wanted = min(wanted, self._count(job.data, "test"))
+            wanted = min(wanted, self._sources(job.sources))
         passes = wanted * (SCORING if job.manifests else 2)
         units = [(self.kind(PASS, each), passes) for each in job.classifiers.values()]
         if job.purifier:
@@ -233,7 +239,7 @@ class Workload:
 
     def _planned(self, job: jobs.Shard) -> int:
         if job.sources:
-            return len(range(self._count(job.data, "test"))[job.start : job.stop])
+            return len(range(self._sources(job.sources))[job.start : job.stop])
         return job.planned or len(self._card(job.data).labels) * (job.per_category or 0)
 
     def _count(self, data: Path, *splits: str) -> int:
@@ -247,17 +253,25 @@ class Workload:
         """Whether a user's function loads its own weights shows only when it has been called."""
         return ClassifierCard.read(output).trained_here if output.exists() else job.spec.may_train
 
+    def _sources(self, picked: Path) -> int:
+        job = self.graph.nodes[picked].job
+        assert isinstance(job, jobs.PickSources)
+        return min(job.count, self._count(job.data, job.split))
+
     def _validation(self, data: Path) -> int:
         return self._count(data, "val") or self._count(data, "test")
 
     def _network_guess(self, job: jobs.Prepare, of_namer: bool) -> float:
         if of_namer:  # half of its weights are for text
             return _pass_seconds(_weights_in(job.namer) / 2, USUAL_SIDE**2)
-        side = self._card(job.data).short_side
-        if job.spec.form == "builtin":
-            return _pass_seconds(0, math.prod(job.spec.size or (min(side, SMALL_SIDE),) * 2))
-        pixels = math.prod(job.spec.size or (USUAL_SIDE,) * 2)
-        return _pass_seconds(_weights_in(job.weights or job.origin), pixels)
+        weights = 0 if job.spec.form == "builtin" else _weights_in(job.weights or job.origin)
+        return _pass_seconds(weights, self._pixels(job))
+
+    def _pixels(self, job: jobs.Prepare) -> int:
+        small = min(self._card(job.data).short_side, SMALL_SIDE)
+        return math.prod(
+            job.spec.size or (small if job.spec.form == "builtin" else USUAL_SIDE,) * 2
+        )
 
 
 def _pass_seconds(weights: float, pixels: int) -> float:
