@@ -86,7 +86,7 @@ class Draft:
     why_not_retrained: str | None = None
 
     def write(self, file: Path) -> None:
-        retrain = "# retrain: {} # tries for a better model, and says whether it found one"
+        retrain = "retrain: {} # tries for a better model, and says whether it found one"
         if self.why_not_retrained:
             retrain = f"# There is no `retrain`, as {self.why_not_retrained}."
         text = TEMPLATE.format(
