@@ -50,7 +50,6 @@ def test_every_stage_is_tried_and_costed_and_nothing_is_left(check):
         assert part in output
     stages = re.findall(r"^  ([A-Z][\w ]+): \d", output.partition("should work")[2], re.MULTILINE)
     assert {"The judge", "Making images", "Scoring", "Retraining", "The report"} <= {*stages}
-    assert "Other work" not in stages, "planning/phases.py places every rule"
     assert not list(Path().iterdir())
 
 

@@ -22,7 +22,7 @@ from riskgen.study.load import load_study
 from riskgen.workflow.display import Lines
 from riskgen.workflow.forecast import Forecaster
 from riskgen.workflow.narrator import Narrator
-from riskgen.workflow.status import Agenda, Folder, Forecast, Phase, status_of
+from riskgen.workflow.status import Agenda, Folder, Forecast, PhaseProgress, status_of
 
 DATA = FASHION | {"limit": {"train": 640, "val": 20, "test": 200}}
 ONLY_DATA = {"study": "s", "datasets": {"d": DATA}, "classifiers": {"c": "builtin:small-cnn"}}
@@ -98,7 +98,7 @@ def test_a_terminal_gets_a_bar_for_each_stage():
 def test_plain_lines_thin_out(monkeypatch, capsys):
     clock = [0]
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    lines, phase = Lines(), Phase(name="Scoring", jobs=9, done=4, running=1, share=0.5)
+    lines, phase = Lines(), PhaseProgress(name="Scoring", jobs=9, done=4, running=1, share=0.5)
     for clock[0] in range(3600):
         lines.show(Forecast(phases=[phase], seconds_left=300))
     printed = capsys.readouterr().err.splitlines()

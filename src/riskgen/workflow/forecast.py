@@ -9,7 +9,7 @@ from riskgen.planning.phases import by_phase
 from riskgen.planning.workload import Kind, Work
 from riskgen.runtime.progress import Progress
 from riskgen.study import jobs
-from riskgen.workflow.status import Agenda, Folder, Forecast, Phase, written_since
+from riskgen.workflow.status import Agenda, Folder, Forecast, PhaseProgress, written_since
 
 # A job that has outlasted its estimate is taken to need this share of its time so far again.
 OVERRUN = 0.25
@@ -30,7 +30,7 @@ class Forecaster:
         running = self._catch_up()
         left = self._seconds_left(running)
         phases = [
-            Phase(
+            PhaseProgress(
                 name=name,
                 jobs=len(outputs),
                 done=len(self.finished.intersection(outputs)),

@@ -32,7 +32,7 @@ class Agenda(BaseModel):
     pending: set[Path]  # the outputs of the jobs that the run set out to do
 
 
-class Phase(BaseModel):
+class PhaseProgress(BaseModel):
     name: str
     jobs: int
     done: int
@@ -41,7 +41,7 @@ class Phase(BaseModel):
 
 
 class Forecast(BaseModel):
-    phases: list[Phase]
+    phases: list[PhaseProgress]
     seconds_left: float | None
     downloading: bool = False
 
