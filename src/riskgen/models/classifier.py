@@ -15,7 +15,7 @@ from riskgen.errors import UserError, suggest
 from riskgen.models.cards import ClassifierCard, Conventions
 from riskgen.models.networks import PROBE_LEAST_SIDE, Exported, Probe, build, head_name
 from riskgen.models.outputs import ends_in_squashing, logits_behind, named_outputs
-from riskgen.models.programs import Onnx
+from riskgen.models.programs import JITException, Onnx, optimized_execution
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import to_tensor
 
@@ -106,7 +106,7 @@ class Classifier(nn.Module):
         if inputs.requires_grad:
             inputs.register_hook(self._defined)
         # Once optimised, TorchScript hides the operators that we record.
-        with torch.jit.optimized_execution(False):
+        with optimized_execution(False):
             returned = self.network(inputs)
         if not (outputs := named_outputs(returned, len(images))):
             kind = type(returned).__name__
@@ -152,7 +152,7 @@ class Classifier(nn.Module):
         try:
             with torch.no_grad():
                 yield
-        except (RuntimeError, ValueError, TypeError, AssertionError, torch.jit.Error) as error:
+        except (RuntimeError, ValueError, TypeError, AssertionError, JITException) as error:
             shape = [self.mean.shape[1], *self.view.size]
             raise UserError(
                 f"The model fails on images of shape {shape}: {error}\n"

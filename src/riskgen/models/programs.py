@@ -9,6 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+# From their own modules, since torch 2.16 drops the public `torch.jit.load`, and more may follow.
+from torch._C import JITException as JITException
+from torch.jit._fuser import optimized_execution as optimized_execution
+from torch.jit._script import ScriptModule as ScriptModule
+from torch.jit._serialization import load as load_scripted
+
 from riskgen.errors import UserError
 from riskgen.models.checkpoints import program_format
 from riskgen.models.declared import Declared
@@ -36,7 +42,7 @@ def load_program(file: Path) -> tuple[nn.Module, Declared]:
 
 def load_torchscript(file: Path) -> Any:
     with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-        return torch.jit.load(file, map_location="cpu")
+        return load_scripted(file, map_location="cpu")
 
 
 def _in_chunks(run: Callable[[Tensor], Any], images: Tensor, size: int | None) -> Any:
