@@ -220,6 +220,15 @@ def test_averaged_weights_are_taken_unless_the_raw_ones_are_clearly_better():
         run("Nearest", weights="w.pt", weights_key="ema")
 
 
+def test_an_average_of_the_parameters_alone_takes_the_raw_batch_statistics():
+    raw = build(Network(model="builtin:small-cnn"))[0]
+    raw(IMAGES)
+    average = {name: 2 * weight for name, weight in raw.named_parameters()}
+    torch.save({"model": raw.state_dict(), "ema": average}, "w.pt")
+    loaded = build(Network(model="builtin:small-cnn", weights="w.pt"))[0].state_dict()
+    assert all(tensor.equal((raw.state_dict() | average)[name]) for name, tensor in loaded.items())
+
+
 def retrained(network):
     """Changes every weight, saves, and checks that the file gives the changed model."""
     module = build(network)[0].eval()

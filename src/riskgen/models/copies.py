@@ -46,7 +46,8 @@ def copies_in(checkpoint: Checkpoint, network: nn.Module, head: str | None) -> l
         layer = {f"{head}.{k}": v for k, v in _below(f"{prefix}classifier.", tensors).items()}
         return [Copy(prefix, _below(prefix + DOMAINBED_TRUNK, tensors) | layer, {})]
 
-    prefixes = _prefixes(tensors, own)
+    prefixes = _prefixes(tensors, network)
+    buffers = dict(network.named_buffers())
     found = []
     for prefix in prefixes:
         nested = [each.removeprefix(prefix) for each in prefixes if each.startswith(prefix)]
@@ -56,6 +57,11 @@ def copies_in(checkpoint: Checkpoint, network: nn.Module, head: str | None) -> l
         found.append(Copy(prefix, kept, _below(prefix, checkpoint.versions)))
         if head:
             _rename_head(found[-1], own, head)
+    for average in found[:-1]:
+        # One that covers only the parameters shares the raw copy's batch statistics.
+        average.tensors = {
+            k: v for k, v in found[-1].tensors.items() if k in buffers
+        } | average.tensors
     return found
 
 
@@ -73,13 +79,14 @@ def _below(prefix: str, named: dict) -> dict:
     return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
 
 
-def _prefixes(tensors: Weights, own: Weights) -> list[str]:
+def _prefixes(tensors: Weights, network: nn.Module) -> list[str]:
     """Containers and wrappers (DataParallel, Lightning, torch.compile) put their names in front."""
+    wanted = dict(network.named_parameters()) or network.state_dict()
     counts = Counter(
         name[:at]
         for name in tensors
         for at in [0, *(dot.end() for dot in re.finditer(r"\.", name))]
-        if name[at:] in own and not name.endswith("_tracked")
+        if name[at:] in wanted
     )
     most = max(counts.values(), default=0)
     fullest = [prefix for prefix, count in counts.items() if count == most] or [""]
