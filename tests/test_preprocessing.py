@@ -1,7 +1,5 @@
 """Our preprocessing beside each library's own, and the papers' models from published files."""
 
-import re
-from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +9,7 @@ import torch
 import torchvision
 import transformers
 from helpers import CPU, ROOT, clothes_folder, picture, run_study
+from random_weights import as_published
 from safetensors.torch import save_file
 
 from riskgen.data.view import View
@@ -129,21 +128,6 @@ def test_timm_weights_come_from_where_timm_keeps_them():
     assert source("rdnet_tiny.nv_in1k").startswith("naver-ai/")
     with pytest.raises(UserError, match=r"Did you mean 'resnet18\.a1_in1k'"):
         source("resnet18.a1_in1kk")
-
-
-def as_published(state):
-    """torchvision's files are older than its code."""
-
-    def old(name):
-        name = re.sub(r"mlp\.([03])\.", lambda at: f"mlp.linear_{int(at[1]) // 3 + 1}.", name)
-        return re.sub(r"(denselayer\d+\.(?:norm|conv))([12])", r"\1.\2", name)
-
-    published = OrderedDict((old(k), v) for k, v in state.items() if not k.endswith("_tracked"))
-    published._metadata = {
-        name: {"version": 1} if name.endswith(".mlp") else facts
-        for name, facts in state._metadata.items()
-    }
-    return published
 
 
 def paper_models():
