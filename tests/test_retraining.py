@@ -30,7 +30,13 @@ def study(classifier, judge="none", methods=None, **retrain):
                 "targets": "c",
                 "per_category": 3,
                 "methods": methods or {"unguided": {"steps": 1}},
-                "retrain": {"seeds": 1, "mixup": None, "train": {"steps": 2}} | retrain,
+                "retrain": {
+                    "seeds": 1,
+                    "mixup": None,
+                    "trivialaugment": False,
+                    "train": {"steps": 2},
+                }
+                | retrain,
             }
         },
     }

@@ -46,8 +46,13 @@ class Batch:
         """The samples where `kept` is true."""
         at = kept.nonzero()[:, 0]
         prompts = [self.prompts[i] for i in at.tolist()]
-        chosen = {"inputs": self.inputs[at], "labels": self.labels[at], "rows": self.rows[at]}
-        return replace(self, prompts=prompts, noise=self.noise.select(at), **chosen)
+        inputs, labels, rows, noise = (
+            self.inputs[at],
+            self.labels[at],
+            self.rows[at],
+            self.noise.select(at),
+        )
+        return replace(self, inputs=inputs, labels=labels, prompts=prompts, noise=noise, rows=rows)
 
 
 class Models:

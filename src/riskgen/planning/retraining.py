@@ -73,8 +73,14 @@ def _runs(
         arms["real"] = {"real": settings.real}
     # All of a target's runs take one test, so that any of them can be recommended.
     original = original.model_copy(update={"tested_under": next(iter(swept.values()), None)})
-    untrained = {"start": None, "recipe": {}, "unlabelled": False, "judged": None}
-    as_it_came = original.model_copy(update={"untouched": True} | untrained)
+    untrained: dict[str, object] = {
+        "start": None,
+        "recipe": {},
+        "unlabelled": False,
+        "judged": None,
+        "untouched": True,
+    }
+    as_it_came = original.model_copy(update=untrained)
     untouched = assets.graph.add("retrain", slug(target, "untouched"), as_it_came)
     run = partial(jobs.Run, experiment=experiment, target=target)
     for seed in range(settings.seeds):

@@ -23,7 +23,7 @@ from riskgen.training.classifiers import train_classifier
 
 log = logging.getLogger(__name__)
 
-# Raise it when the same recipe gives other weights.
+# Not the job's version, which also rises when only the card changes.
 TRAINING_VERSION = 1
 PROBE_IMAGES, PROBE_IMAGES_A_CLASS = 2000, 20
 
@@ -48,6 +48,7 @@ def prepare(job: jobs.Prepare, context: Context) -> None:
                 recipe,
                 job.seed,
                 context,
+                TRAINING_VERSION,
                 no_class=no_class,
             )
         elif job.is_judge:
@@ -84,6 +85,7 @@ def train_or_reuse(
     recipe: Training,
     seed: int,
     context: Context,
+    version: int,
     *,
     added: pd.DataFrame | None = None,
     **lessons: Any,
@@ -97,7 +99,7 @@ def train_or_reuse(
         for each in (rows, added, validation)
         if each is not None
     ]
-    key = fingerprint(TRAINING_VERSION, start, seen, recipe.identity, seed)[:16]
+    key = fingerprint(version, start, seen, recipe.identity, seed)[:16]
     kept = context.kept(f"{key}.safetensors")
     if kept.exists():
         trainable(classifier.network).load_state_dict(read_weights(kept))

@@ -11,19 +11,14 @@ from riskgen.errors import UserError
 from riskgen.stages.judged import Judged
 from riskgen.study import jobs
 
-# Above 1, the judge's second choices say more of what an image is like.
-TEMPERATURE = 1.0
 
-
-def with_unlabelled(
-    rows: pd.DataFrame, data: Dataset, judged: Judged | None, unlabelled: bool
-) -> pd.DataFrame:
+def with_unlabelled(rows: pd.DataFrame, data: Dataset, judged: Judged | None) -> pd.DataFrame:
     """The training rows, then the unlabelled images under the user's labels or else the judge's.
 
     One in which the judge sees none of the classes is left out.
     """
     more = data.unlabelled[data.unlabelled["split"] == UNLABELLED]
-    if not unlabelled or more.empty:
+    if more.empty:
         return rows
     if judged:
         guessed = more["id"].map(_by_id(judged, UNLABELLED)["prediction"]).fillna(NO_LABEL)
@@ -43,7 +38,7 @@ def soft_labels(rows: pd.DataFrame, judged: Judged, judges_share: float) -> np.n
     places = keys.get_indexer(pd.MultiIndex.from_frame(rows[["split", "id"]]))
     share = np.where(rows["split"] == UNLABELLED, 1.0, judges_share)
     share[rows["reviewed"].to_numpy() | (places < 0)] = 0
-    chances = share[:, None] * softmax(judged.logits[places] / TEMPERATURE, 1)
+    chances = share[:, None] * softmax(judged.logits[places], 1)
     chances[np.arange(len(rows)), rows["label"]] += 1 - share
     return chances.astype(np.float32)
 

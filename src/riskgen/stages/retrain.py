@@ -74,7 +74,9 @@ def _trained(
     recipe = recipe.changed_by(job.recipe)
     recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
     judged = Judged.read(job.judged)
-    rows = with_unlabelled(training_rows(job.base, data, recipe), data, judged, job.unlabelled)
+    rows = training_rows(job.base, data, recipe)
+    if job.unlabelled:
+        rows = with_unlabelled(rows, data, judged)
     chances = None
     if judged and (recipe.judges_share or UNLABELLED in set(rows["split"])):
         chances = soft_labels(rows, judged, recipe.judges_share)
@@ -88,7 +90,18 @@ def _trained(
         code = map(file_hash, job.conditions.settings.own_files)
         start = fingerprint(start, severities, *code)
     lessons = {"chances": chances, "alter": alter}
-    train_or_reuse(classifier, start, data, rows, recipe, job.seed, context, added=added, **lessons)
+    train_or_reuse(
+        classifier,
+        start,
+        data,
+        rows,
+        recipe,
+        job.seed,
+        context,
+        job.version,
+        added=added,
+        **lessons,
+    )
     return classifier
 
 

@@ -55,7 +55,7 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
             zero_gradients=made.zero_gradients,
             undefined_gradients=made.undefined_gradients,
             hardware=context.hardware.name,
-            notes=made.notes,
+            notes=pd.Series(made.notes, rows.index),
         )
         is_new = ~rows["sample_id"].isin(done).to_numpy()
         new: list[Any] = records[is_new].to_dict("records")

@@ -100,7 +100,8 @@ def _saved(
     context: Context,
 ) -> pd.DataFrame:
     """Save each break's image, and for the mildest where the target looked for its answer."""
-    hardware, maps = context.hardware, []
+    hardware = context.hardware
+    maps: list[Tensor] = []
     target = Classifier.load(job.classifier, hardware)
     size = hardware.batch_size(target.working_size)
 

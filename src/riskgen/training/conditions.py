@@ -93,12 +93,11 @@ def occlusion(image: Tensor, strength: float, random: Generator) -> Tensor:
 def dirt(image: Tensor, strength: float, random: Generator) -> Tensor:
     """Smudges and specks on the lens, pale or dark, over up to a third of it."""
 
-    def draw(*shape: object, **_: object) -> Tensor:
-        size = shape[0] if isinstance(shape[0], list | tuple) else shape
-        return torch.from_numpy(random.random(tuple(size), np.float32))  # type: ignore[arg-type]
+    def draw(shape: list[int], **_: object) -> Tensor:
+        return torch.from_numpy(random.random(tuple(shape), np.float32))
 
     colour = image.new_tensor(random.random() * np.array([1, 0.92, 0.8])).view(3, 1, 1)
-    size = (1, 1, *image.shape[1:])
+    size = (1, 1, image.shape[1], image.shape[2])
     plasma = kornia.contrib.diamond_square(size, random.uniform(0.4, 0.85), random_fn=draw)[0]
     edge = plasma[:, ::2, ::2].quantile(1 - strength / 3)
     cover = 0.9 * torch.sigmoid(6 * (plasma - edge) / plasma.std())

@@ -106,11 +106,10 @@ def _optimizer(model: nn.Module, recipe: Training) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(weights, recipe.lr, SGD_MOMENTUM, weight_decay=recipe.weight_decay)
     adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    # With a rate for each tensor, `foreach` has nothing to batch.
+    fused = recipe.relative_lr
     return adam(
-        weights,
-        recipe.lr,
-        weight_decay=recipe.weight_decay,
-        **{"fused" if recipe.relative_lr else "foreach": True},
+        weights, recipe.lr, weight_decay=recipe.weight_decay, foreach=not fused, fused=fused
     )
 
 
