@@ -1,11 +1,9 @@
 # riskgen/planning/rules.py says what each rule does. The plan gives each job its inputs and needs.
 for name, described in RULES.items():
     planned = Planned(name)
-    kept = (
-        report(planned.output, category=described.category)
-        if described.category
-        else planned.output
-    )
+    kept = planned.output
+    if described.category:
+        kept = report(kept, category=described.category)
 
     rule:
         name:
