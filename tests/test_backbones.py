@@ -160,3 +160,10 @@ def test_text_encoders_load_under_the_key_names_of_older_checkpoints():
     save_file(old, folder / "model.safetensors")
     loaded = load_pretrained(CLIPTextModel, folder).state_dict()
     assert all(loaded[name].equal(tensor) for name, tensor in expected.items())
+
+
+def test_a_ddpm_denoises_an_image_smaller_than_its_padding():
+    ddpm, sample = Ddpm(BUILTIN / "fashion-ddpm", CPU), torch.full((1, 3, 1, 2), 0.5)
+    side = 2 ** (len(ddpm.unet.config.block_out_channels) - 1)
+    whole = ddpm.estimate(torch.full((1, 3, side, side), 0.5), 50).noise
+    assert ddpm.estimate(sample, 50).noise.equal(whole[:, :, :1, :2])

@@ -77,7 +77,9 @@ class Ddpm(Backbone):
     def estimate(self, sample: Tensor, t: int) -> Estimate:
         height, width = sample.shape[2:]
         padding = (0, -width % self._multiple, 0, -height % self._multiple)
-        padded = F.pad(sample, padding, "reflect") if any(padding) else sample
+        # A mirror image cannot be wider than the image.
+        mode = "reflect" if padding[1] < width and padding[3] < height else "replicate"
+        padded = F.pad(sample, padding, mode) if any(padding) else sample
         padded = padded.to(self.unet.dtype, memory_format=torch.channels_last)
         level = torch.full((1,), t - 1, device=sample.device)
         # OpenAI's model has three more channels, for a learned variance that no method uses.
