@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import warnings
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -47,13 +48,15 @@ SCRIPT = "</script><script>window.injected = 1</script>"
 def config():
     study = small_study()
     study["classifiers"]["other"] = {"model": "builtin:small-cnn", "train": {"steps": 25}}
-    study["experiments"]["generate"]["per_category"] = 6
+    study["experiments"]["generate"]["per_category"] = 3
+    del study["experiments"]["generate"]["retrain"]
+    brief = {"trivialaugment": False, "train": {"steps": 15}}
     methods = {
         SCRIPT: {"method": "pgd", "eps": 0.1},
         "conditions": {"conditions": ["noise", "tilt"]},
     }
     attack = {"targets": [ODD], "transfer": ["other"], "images": 24, "methods": methods}
-    study["experiments"]["attack"] = attack
+    study["experiments"]["attack"] = attack | {"retrain": {"methods": ["conditions"], **brief}}
     return study
 
 
@@ -99,7 +102,7 @@ def test_the_first_screen_answers_and_the_terminal_gets_the_same(root, report):
     assert ("Keep yours" in better) == (summary["recommended"] is None)
     assert all(name in fails for name in summary["weakest"][:3])
     lines = (root / "work/findings.txt").read_text("utf-8").splitlines()
-    assert lines[: len(said)] == list(said.values())
+    assert " ".join(lines[:-2]) == " ".join(said.values()) and lines[-2].startswith("other gets")
 
     report.get_by_label("Model", exact=True).select_option("other")
     report.reload()
@@ -116,13 +119,11 @@ def test_each_figure_opens_exactly_the_images_that_it_counts(root, report):
     of_class = errors[errors["label_name"] == label]
     heading = report.get_by_role("rowheader", name=label, exact=True)
     report.locator(".rates:visible tr", has=heading).get_by_role("link").first.click()
-    assert sorted(shown_files(report)) == sorted(of_class["file"])
+    assert sorted(shown_files(report)) == sorted(of_class["id"])
     report.go_back()
     column = report.locator(".matrix:visible thead th").all_inner_texts().index(answer)
     report.locator(".matrix:visible tr", has=heading).locator("th, td").nth(column).click()
-    assert sorted(shown_files(report)) == sorted(
-        of_class.query("prediction_name == @answer")["file"]
-    )
+    assert sorted(shown_files(report)) == sorted(of_class.query("prediction_name == @answer")["id"])
     report.go_back()
 
     tried = pd.read_parquet(report_job(config(), root).sweeps[0].folder / "answers.parquet")
@@ -141,12 +142,37 @@ def test_each_figure_opens_exactly_the_images_that_it_counts(root, report):
     assert found["links"] > 100 and not found["strays"]
 
 
+def test_retraining_leads_to_what_it_fixed_and_broke(root, report):
+    best = json.loads((root / "summary.json").read_bytes())["classifiers"][ODD]["best_retrained"]
+    for heading, changes in {"Class": best["by_class"], "Condition": best["by_condition"]}.items():
+        table = report.locator("#better table:visible", has=report.get_by_text(heading, exact=True))
+        shown = {
+            name: own
+            for name, *own in map(
+                str.split, table.locator("tbody tr").all_inner_texts(), repeat("\t")
+            )
+        }
+        assert shown and shown == {
+            name: [
+                *(percent(own[k] / own["images"]) for k in ("before", "after")),
+                str(own["fixed"]),
+                str(own["broke"]),
+            ]
+            for name, own in changes.items()
+            if own["fixed"] or own["broke"] or heading == "Condition"
+        }
+    after = pd.read_parquet(root / best["run"] / "answers.parquet").set_index("id")["right"]
+    errors = real_test_images(root).query("wrong")["id"]
+    report.locator("#better .few a").first.click()
+    assert set(shown_files(report)) == set(errors[errors.map(after)])
+
+
 def test_filters_survive_back_and_reload(root, report):
     errors = real_test_images(root).query("wrong")
     answer = errors["prediction_name"].mode()[0]
     report.get_by_role("link", name="Gallery").click()
     report.get_by_label("Model's answer").select_option(label=answer)
-    expected = sorted(errors.query("prediction_name == @answer")["file"])
+    expected = sorted(errors.query("prediction_name == @answer")["id"])
     report.get_by_label("Review").select_option(label="not reviewed yet")
     report.reload()
     assert sorted(shown_files(report)) == expected
@@ -190,7 +216,7 @@ def test_the_viewer_shows_an_altered_image_beside_its_source(root, report):
     report.get_by_role("link", name="Summary").click()
     report.locator("aside:visible .card").first.click()
     file = fact(report, "File").inner_text()
-    other = real_test_images(root, "other").set_index("file")["prediction_name"][file]
+    other = real_test_images(root, "other").set_index("id")["prediction_name"][file]
     expect(fact(report, "other says")).to_have_text(other)
     assert report.locator("#panels img").bounding_box()["width"] > 350
 
@@ -257,7 +283,7 @@ def with_measure(file, measure, value):
 def test_a_bad_judge_and_a_bad_control_are_called_bad(root, page, kept, shown):
     job = report_job(config(), root)
     control = next(each for each in job.results if each.method == "unguided")
-    control.measures = Path(shutil.copytree(control.measures, "work/metrics/control"))
+    control.measures = Path(shutil.copytree(control.measures, "control"))
     with_measure(control.measures / "measures.parquet", "agreement", kept)
     job.models[ODD].audit = Path(shutil.copy(job.models[ODD].audit, "audit.parquet"))
     with_measure("audit.parquet", "real", kept)
@@ -288,7 +314,7 @@ def test_a_group_leads_to_its_members_and_lost_labels_are_no_breaks(root, page):
     group = Slice(
         name="dark <b>",
         label=None,
-        members=[*members["file"]],
+        members=[*members["id"]],
         rest_images=60,
         confirmed_images=20,
         **counts,
@@ -308,7 +334,7 @@ def test_a_group_leads_to_its_members_and_lost_labels_are_no_breaks(root, page):
     assert "noise" not in said["Under which conditions?"]
     expect(page.locator(".grid:visible .lost")).to_have_count(5)
     page.locator("#errors article").get_by_role("link", name="40", exact=True).click()
-    assert sorted(shown_files(page)) == sorted(members["file"])
+    assert sorted(shown_files(page)) == sorted(members["id"])
     page.go_back()
     page.locator(".grid:visible .lost a").last.click()
     page.locator("#cards .card").first.click()
@@ -320,9 +346,9 @@ def test_past_its_cap_the_page_says_how_many_it_holds(root, page, monkeypatch):
     monkeypatch.setattr(catalogue, "MOST_IMAGES", 150)
     job = report_job(config(), root)
     result = job.results[0]
-    result.measures = Path(shutil.copytree(result.measures, "work/metrics/many"))
+    result.measures = Path(shutil.copytree(result.measures, "many"))
     records = pd.read_parquet(file := result.measures / "records.parquet")
-    records = pd.concat([records] * 334)[:20_000]
+    records = pd.concat([records] * 667)[:20_000]
     records.assign(sample_id=np.arange(20_000).astype(str)).to_parquet(file)
     page.goto(rendered(job))
 

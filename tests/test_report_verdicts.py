@@ -96,8 +96,8 @@ def test_review_save_rerun_and_see_the_verdicts(folder, page):
     assert verdicts["verdict"][made[:3]].tolist()[:2] == ["accept", "reject"] and len(verdicts) == 6
 
     run_study(config(folder, verdicts="verdicts.csv"), skip=())
-    real = pd.read_csv("results/s/real_images.csv").set_index("file")
-    assert real["label_name"][first] == SNEAKER and second not in real.index
+    real = pd.read_csv("results/s/real_images.csv").set_index("id")
+    assert (real["label_name"][first], real["split"][second]) == (SNEAKER, "rejected")
     assert real["label_name"][new[0]] == f"'{BAG}"
     assert samples(root).set_index("file")["verdict"][made[:2]].tolist() == ["accept", "reject"]
     page.goto(address)

@@ -1,6 +1,7 @@
 """The first screen: a reader's questions about one model, each answered in a few sentences."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -9,7 +10,6 @@ from riskgen.reporting.page.subject import Subject
 from riskgen.reporting.page.words import counted, listed, percent, plain, points, say
 
 MOST_NAMED = 3
-MOST_IN_TEXT = 2  # further models get only their accuracy in findings.txt
 
 
 class Answer(NamedTuple):
@@ -23,12 +23,16 @@ def answers_about(subject: Subject) -> list[Answer]:
 
 
 def findings_text(subjects: list[Subject], brief: bool) -> str:
-    """The same answers as plain text, a line for each."""
-    lines = []
+    """The same answers as plain text, a sentence a line. Only the first model gets them all."""
+    sentences = []
     for number, subject in enumerate(subjects):
-        answers = answers_about(subject)[: 1 if brief or number >= MOST_IN_TEXT else None]
-        lines += [plain(Markup(" ").join(each.sentences)) for each in answers]
-    return "".join(f"{line}\n" for line in lines)
+        if number == 0 and not brief:
+            sentences += [each for answer in answers_about(subject) for each in answer.sentences]
+        else:
+            sentences.append(next(_accuracy(subject)))
+            sentences += islice(_errors(subject), 0 if brief else 1)
+            sentences += _better(subject) if subject.assessment.best_retrained and not brief else []
+    return "".join(f"{plain(each)}\n" for each in sentences)
 
 
 def _accuracy(subject: Subject) -> Iterator[Markup]:
@@ -77,12 +81,12 @@ def _errors(subject: Subject) -> Iterator[Markup]:
             answer,
             pair.link(counted(pair.count, "time")),
         )
-    if groups := [rate for rate, _ in real.groups[:2]]:
+    if groups := real.groups[:2]:
         parts = (
-            say("<b>{}</b> ({} wrong)", each.name, each.wrong.link(percent(each.share)))
-            for each in groups
+            say("<b>{}</b> ({} wrong)", rate.name, rate.wrong.link(percent(rate.share)))
+            for rate, _ in groups
         )
-        yield say("It is clearly worse on {}.", listed(parts))
+        yield say("It does clearly worse than usual on {}.", listed(parts))
 
 
 def _conditions(subject: Subject) -> Iterator[Markup]:
@@ -113,12 +117,13 @@ def _labels(subject: Subject) -> Iterator[Markup]:
         cause = ": that needs a second model as a <code>judge</code>" if real.diagnosis else ""
         yield say(f"The labels were not checked{cause}.")
     elif suspects.count:
+        how_many = "all" if in_test.count == suspects.count else in_test.link()
         yield say(
             "<b>{}</b> of {} {} wrong{}.",
             suspects.link(),
             counted(real.labels_checked, "label"),
             "looks" if suspects.count == 1 else "look",
-            say(", {} of them in the test split", in_test.link()) if in_test.count else "",
+            say(", {} in the test split", how_many) if in_test.count else "",
         )
     else:
         yield say("None of {} looks wrong.", counted(real.labels_checked, "label"))
@@ -149,7 +154,7 @@ def _better(subject: Subject) -> Iterator[Markup]:
         real.select("fixed").link(counted(real.select("fixed").count, "test image")),
         real.select("broke").link(),
     )
-    if (changed := getattr(best, "under_conditions", None)) and changed.low > 0:
+    if (changed := best.under_conditions) and changed.low > 0:
         yield say(
             "Under changed conditions they get {} right, up from {}.",
             percent(changed.after),

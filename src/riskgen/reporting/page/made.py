@@ -1,7 +1,6 @@
 """What the page says about one method's images for one model."""
 
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -46,7 +45,7 @@ VIEWS = {
 
 def made_sets(job: jobs.Report) -> list["Made"]:
     found = {
-        (each.experiment, each.method, each.target): Made(each, job.classifiers)
+        (each.experiment, each.method, each.target): Made(each, job)
         for each in [*job.results, *job.later_rounds]
     }
     for (experiment, _, target), made in found.items():
@@ -57,8 +56,8 @@ def made_sets(job: jobs.Report) -> list["Made"]:
 class Made:
     control: "Made | None" = None
 
-    def __init__(self, result: jobs.Result, classifiers: dict[str, Path]) -> None:
-        self.result, self._classifiers = result, classifiers
+    def __init__(self, result: jobs.Result, job: jobs.Report) -> None:
+        self.result, self._classifiers, self._root = result, job.classifiers, job.summary.parent
         self.title = f"{result.experiment}: {result.method} on {result.target}"
         self.is_baseline = result.row.method in BASELINES
         self.pilot = Pilot.read(result.pilot) if result.pilot else None
@@ -72,7 +71,7 @@ class Made:
             title=self.title,
             kind=MADE,
             model=result.target,
-            names=ClassifierCard.read(classifiers[result.target]).class_names,
+            names=ClassifierCard.read(job.classifiers[result.target]).class_names,
             data=Dataset.read_card(result.data),
             rows=pd.DataFrame({"label": rows["label"], "answer": rows["prediction"]}),
             views=views,
@@ -163,9 +162,8 @@ class Made:
             facts["Largest change"] = rows["linf"].map(
                 lambda each: f"{255 * each:.0f} of 255 levels"
             )
-        root = self.result.measures.parents[2]
         return rows.assign(
-            name=rows["file"].str.removeprefix(f"{root}/"),
+            name=rows["file"].str.removeprefix(f"{self._root}/"),
             note=facts["Outcome"].str.lower(),
             given=rows["label"],
             proposed=rows["label"],

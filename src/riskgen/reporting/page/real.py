@@ -146,6 +146,9 @@ class Real:
     def domains(self) -> list[Rate]:
         return [self._rate(each, f"domain-{each}") for each in self._domains]
 
+    def with_ids(self, ids: pd.Series) -> pd.DataFrame:
+        return self._rows.set_index("id").loc[ids].reset_index()
+
     def _rate(self, name: str, view: str) -> Rate:
         return Rate(name, self.select(f"{view}-wrong"), self.select(view))
 

@@ -28,11 +28,8 @@ class Rendered(NamedTuple):
 
 def render_report(job: jobs.Report, root: Path) -> Rendered:
     summary, made = Summary.model_validate_json(job.summary.read_bytes()), made_sets(job)
-    subjects = [
-        Subject.of(name, each, made, job, root) for name, each in summary.classifiers.items()
-    ]
-    sets = [each.real.images for each in subjects]
-    sets += [sweep.images for each in subjects for sweep in each.sweeps]
+    subjects = [Subject.of(name, each, made, job) for name, each in summary.classifiers.items()]
+    sets = [images for each in subjects for images in each.image_sets]
     sets += [each.images for each in made]
     tables = [read_table(table) for table in job.tables]
     of_a_paper = any(table.section == "paper" for table in tables)

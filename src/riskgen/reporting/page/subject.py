@@ -1,9 +1,10 @@
 """All that the page knows about one of the study's models."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from riskgen.reporting.page.conditions import Sweep
+from riskgen.reporting.page.hardening import moved_answers
+from riskgen.reporting.page.image_sets import ImageSet
 from riskgen.reporting.page.judge import Judge
 from riskgen.reporting.page.made import Made
 from riskgen.reporting.page.real import Real
@@ -20,20 +21,31 @@ class Subject:
     sweeps: list[Sweep]
     made: list[Made]  # on purpose to fool it, and what those are compared with
     judge: Judge | None
+    hardening: ImageSet | None
 
     @classmethod
-    def of(
-        cls, name: str, assessment: Assessment, made: list[Made], job: jobs.Report, root: Path
-    ) -> "Subject":
+    def of(cls, name: str, assessment: Assessment, made: list[Made], job: jobs.Report) -> "Subject":
         best, model = assessment.best_retrained, job.models[name]
-        real = Real(name, job, root / run if (run := getattr(best, "run", None)) else None)
+        real = Real(name, job, retrained := job.summary.parent / best.run if best else None)
+        hardening = None
+        if best and retrained and best.by_condition:
+            runs = (run for run in job.runs if run.target == name)
+            untouched = next(run for run in runs if run.augmentation == "untouched")
+            hardening = moved_answers(real, untouched.folder, retrained)
         sweeps = [Sweep(each, real) for each in job.sweeps if each.target == name]
         own = [
             each
             for each in made
             if each.result.target == name and each.result.row.method != "conditions"
         ]
-        return cls(name, model.dataset, assessment, real, sweeps, own, Judge.of(name, model))
+        judge = Judge.of(name, model)
+        return cls(name, model.dataset, assessment, real, sweeps, own, judge, hardening)
+
+    @property
+    def image_sets(self) -> list[ImageSet]:
+        """Those of its real images."""
+        changed = [each.images for each in self.sweeps]
+        return [self.real.images, *changed, *([self.hardening] if self.hardening else [])]
 
     @property
     def experiments(self) -> dict[str, list[Made]]:
