@@ -1,18 +1,15 @@
 """A retake is the picture taken again: slightly shifted, turned, zoomed and lit, and compressed."""
 
-import io
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from riskgen.models.classifier import LUMA, predicted
 from riskgen.runtime.noise import Noise
-from riskgen.runtime.tensors import per_image, to_pixels, to_tensor
+from riskgen.runtime.tensors import compressed, per_image
 
 SHIFT, DEGREES, ZOOM, LIGHT, JPEG_QUALITY = 0.04, 3.0, 0.04, 0.05, 95
 RETAKES, LEAST_WRONG = 8, 6
@@ -33,11 +30,7 @@ def moved(images: Tensor, noise: Noise, mode: str) -> Tensor:
 
 
 def retaken(images: Tensor, noise: Noise) -> Tensor:
-    pictures = []
-    for pixels in to_pixels(moved(images, noise, "bicubic")):
-        Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
-        pictures.append(np.asarray(Image.open(buffer)))
-    return to_tensor(np.stack(pictures), images.device)
+    return compressed(moved(images, noise, "bicubic"), JPEG_QUALITY)
 
 
 def smoothly_retaken(images: Tensor, noise: Noise) -> Tensor:

@@ -22,7 +22,7 @@ WORDS = {
     "resolution": ("low-resolution {}", "high-resolution {}"),
 }
 SHARES = (0.03, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33)
-RISKIEST_SHARE = 0.2
+RISKIEST_SHARE, OF_ONE_CLASS = 0.2, 0.85
 # Of each half's proposals, so many are put to the test.
 BY_MEASURE, BY_RISK = 5, 3
 # The chance of reporting any group when errors fall at random within classes.
@@ -79,7 +79,7 @@ def find_slices(
     kept, explained = [], np.zeros(len(rows), bool)
     for each in sorted(confirmed, key=order):
         if explained[each.members & wrong].mean() <= MOST_OVERLAP:
-            kept.append(each)
+            kept.append(_narrowed(each, labels, wrong))
             explained |= each.members
     return kept
 
@@ -97,6 +97,15 @@ def described(found: Found, rows: pd.DataFrame, name: str) -> Slice:
         confirmed_errors=wrong[confirming].sum(),
         confirmed_images=confirming.sum(),
     )
+
+
+def _narrowed(found: Found, labels: np.ndarray, wrong: np.ndarray) -> Found:
+    """A group across the classes whose errors are nearly all of one class is about that class."""
+    errors = np.bincount(labels[found.members & wrong])
+    scope = labels == errors.argmax()
+    if errors.max() < OF_ONE_CLASS * errors.sum() or found.members[scope].all():
+        return found
+    return found._replace(label=int(errors.argmax()), members=found.members & scope, scope=scope)
 
 
 def _by_measure(rows: pd.DataFrame, side: np.ndarray) -> list[Found]:

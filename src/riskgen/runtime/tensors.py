@@ -1,7 +1,10 @@
 """Between 8-bit pictures (N, H, W, 3) and RGB tensors in [0, 1] (N, 3, H, W)."""
 
+import io
+
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from riskgen.errors import UserError
@@ -22,6 +25,15 @@ def to_pixels(images: Tensor) -> np.ndarray:
         # Rounded, these would become black images and count as the classifier's errors.
         raise UserError("A method produced NaN or infinite pixels. Set `precision: float32`.")
     return (images.detach().clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+
+
+def compressed(images: Tensor, quality: int) -> Tensor:
+    """The values that JPEG files of these images would hold."""
+    pictures = []
+    for pixels in to_pixels(images):
+        Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=quality)
+        pictures.append(np.asarray(Image.open(buffer)))
+    return to_tensor(np.stack(pictures), images.device)
 
 
 def per_image(values: Tensor) -> Tensor:

@@ -20,17 +20,9 @@ DIMENSIONS, NAMING_IMAGES, MOST_CLASS_PHRASES = 64, 32, 100
 
 
 def find_slices(job: jobs.FindSlices, context: Context) -> None:
-    rows = pd.read_parquet(job.images)
-    # On the images that it was trained on, a classifier errs too seldom and in other ways.
-    rows = rows[rows["split"].isin(["val", "test", "unseen"])]
-    units = rows["group"].mask(rows["group"] == "", rows["digest"])
-    rows = rows.assign(
-        wrong=rows["prediction"] != rows["label"],
-        half=np.array([derive_seed(job.seed, unit) % 2 for unit in units], bool),
-        resolution=rows[["height", "width"]].min(axis=1),
-    )
+    rows = held_out_rows(pd.read_parquet(job.images), job.seed)
     judged = Judged.read(job.judged)
-    risk = judged and _error_predictor(judged.features[rows.index], rows, job.seed)
+    risk = judged and error_predictor(judged.features[rows.index], rows, job.seed)
     names = ClassifierCard.read(job.classifier).class_names
     describe = _describer(job, rows, context)
     found = []
@@ -47,15 +39,29 @@ def find_slices(job: jobs.FindSlices, context: Context) -> None:
     context.draft.write_bytes(slices.SLICES.dump_json(found))
 
 
-def _error_predictor(
+def held_out_rows(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """On the images that it was trained on, a classifier errs too seldom and in other ways."""
+    rows = rows[rows["split"].isin(["val", "test", "unseen"])]
+    units = rows["group"].mask(rows["group"] == "", rows["digest"])
+    return rows.assign(
+        wrong=rows["prediction"] != rows["label"],
+        half=np.array([derive_seed(seed, unit) % 2 for unit in units], bool),
+        resolution=rows[["height", "width"]].min(axis=1),
+    )
+
+
+def error_predictor(
     features: np.ndarray, rows: pd.DataFrame, seed: int
 ) -> Callable[[np.ndarray], np.ndarray]:
+    """RiskyDiff's, fitted on the rows of a mask, as scores for all the other rows."""
+    reduced = cache(lambda: principal_part(features, DIMENSIONS) * DIMENSIONS**0.5)
+
     def risk(seen: np.ndarray) -> np.ndarray:
         import torch
 
         from riskgen.training.error_predictor import fit_error_predictor
 
-        points = torch.from_numpy(principal_part(features, DIMENSIONS)) * DIMENSIONS**0.5
+        points = torch.from_numpy(reduced())
         wrong, mask = torch.tensor(rows["wrong"].to_numpy()), torch.tensor(seen)
         predictor = fit_error_predictor(points[mask], wrong[mask], "mlp", seed)
         return predictor(points[~mask]).diff()[:, 0].numpy() if predictor else np.zeros(sum(~seen))

@@ -17,6 +17,7 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as vision
 
 from riskgen.errors import UserError
+from riskgen.runtime.tensors import compressed
 from riskgen.runtime.user_code import load_python
 from riskgen.study.conditions import SEVERITIES, own_condition
 
@@ -60,8 +61,7 @@ def noise(image: Tensor, strength: float, random: Generator) -> Tensor:
 
 
 def jpeg(image: Tensor, strength: float, random: Generator) -> Tensor:
-    pixels = (255 * image).round().byte().cpu()
-    return vision.jpeg(pixels, round(80 * 0.08**strength)).to(image) / 255
+    return compressed(image[None], round(80 * 0.08**strength))[0]
 
 
 def low_resolution(image: Tensor, strength: float, random: Generator) -> Tensor:
