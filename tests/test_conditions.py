@@ -1,0 +1,191 @@
+"""`conditions`, retraining on them, and `riskgen test`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import CPU, clothes_folder, make_batch, riskgen, run_study, samples, write_yaml
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from scipy.stats import binomtest
+
+from riskgen.data.dataset import Dataset
+from riskgen.errors import UserError
+from riskgen.evaluation.comparison import Change
+from riskgen.methods.conditions import conditions, under
+from riskgen.models.classifier import Classifier
+from riskgen.planning.plan import make_plan
+from riskgen.reporting.recommendation import Retrained, UnderConditions
+from riskgen.stages.judged import Judged
+from riskgen.stages.lessons import soft_labels, with_unlabelled
+from riskgen.study.conditions import CONDITIONS, Conditions
+from riskgen.study.load import load_study
+
+OWN = """
+def blank(image, strength, random):
+    return image * (strength < 0.7)
+"""
+
+
+def study(weights, methods, **experiment):
+    return {
+        "study": "s",
+        "datasets": {
+            "d": {"path": "builtin:fashion", "limit": {"train": 600, "val": 50, "test": 300}}
+        },
+        "classifiers": {"c": {"model": "builtin:small-cnn", "weights": str(weights)}},
+        "experiments": {"e": {"targets": "c", "images": 20, "methods": methods} | experiment},
+    }
+
+
+@pytest.fixture
+def weights(fashion_run):
+    return fashion_run / "classifiers/cnn/model.safetensors"
+
+
+@pytest.mark.parametrize("name", CONDITIONS)
+def test_each_condition_grows_with_severity_and_ignores_its_batch(name):
+    blots = torch.rand(3, 3, 3, 4, generator=torch.Generator().manual_seed(0))
+    images = torch.nn.functional.interpolate(blots, (47, 64), mode="bicubic").clamp(0, 1)
+    made = [under(images, name, severity, [1, 2, 3]) for severity in (1, 3, 5)]
+    gaps = [float((each - images).abs().mean()) for each in made]
+    assert 0 < gaps[0] < gaps[1] < gaps[2]
+    assert made[2].min() >= 0 and made[2].max() <= 1
+    assert under(images[2:], name, 3, [3]).equal(made[1][2:])
+    assert under(images[:, :, :6, :6], name, 5, [1, 2, 3]).isfinite().all()
+
+
+def test_the_search_returns_the_mildest_change_that_breaks_each_image(models, clothes):
+    batch, settings = (
+        make_batch(*clothes),
+        Conditions(conditions=["noise", "tilt", "Low resolution"]),
+    )
+    with torch.no_grad():
+        made = conditions(batch, models, settings)
+        tried = [
+            [batch.inputs],
+            *(
+                [under(batch.inputs, name, level, batch.noise.seeds) for name in settings.names]
+                for level in range(1, 6)
+            ),
+        ]
+        wrong = torch.stack(
+            [
+                sum(models.classifier(x).argmax(1) != batch.labels for x in each) > 0
+                for each in tried
+            ]
+        )
+        assert (models.classifier(made).argmax(1) != batch.labels).equal(wrong.any(0))
+    broken = wrong.any(0)
+    severities = torch.tensor([note["severity"] for note in batch.notes])
+    assert severities[broken].equal(wrong.int().argmax(0)[broken]) and severities[broken].any()
+
+
+def test_the_judge_says_where_a_condition_of_your_own_spoils_the_label(weights):
+    Path("mine.py").write_text(OWN)
+    row = {"conditions": ["light"], "add": "python:mine.py:blank"}
+    root = run_study(study(weights, {"conditions": row}))
+    table = pd.read_csv(root / "conditions.csv").query("condition == 'blank'")
+    whole = table[table["class"].isna()].set_index("severity")
+    assert whole["label_survives"][1:].tolist() == [True, True, True, False, False]
+    assert whole["errors"][0] == whole["errors"][3] < 10 < whole["errors"][4]
+    assert table.dropna(subset="class").groupby("severity")["errors"].sum().equals(whole["errors"])
+    rows = samples(root)
+    assert not rows.query("condition == 'blank' and prediction != label")["verified"].all()
+
+    breaks = pd.read_parquet(next(root.glob("work/sweeps/*/breaks.parquet")))
+    pixels = torch.from_numpy(np.stack([Image.open(file) for file in breaks["file"]]))
+    target = Classifier.load(root / "work/classifiers/c", CPU)
+    assert target(pixels.permute(0, 3, 1, 2) / 255).argmax(1).tolist() == [*breaks["prediction"]]
+
+
+def test_an_unknown_condition_is_named():
+    with pytest.raises(UserError, match=r"unknown condition 'defokus'.*defocus"):
+        load_study(study("w.pt", {"conditions": {"conditions": ["defokus"]}}))
+
+
+def test_retraining_on_an_attack_alters_only_training_images(weights):
+    config = study(weights, {"pgd": {"eps": "8/255"}}, retrain={"train": {"steps": 2}})
+    root = run_study(config)
+    runs = pd.read_csv(root / "retraining.csv").set_index("augmentation")
+    assert [*runs.index] == ["untouched", "trivialaugment", "pgd"]
+    added = pd.read_csv((root / runs["weights"]["pgd"]).with_name("added.csv"))["file"]
+    rows = samples(root)
+    sources = rows[rows["file"].map(lambda file: str(root / file)).isin(added)]["source_id"]
+    splits = Dataset.load(root / "work/data/d").table.set_index("id")["split"]
+    assert len(sources) == len(added) > 10 and set(splits[sources]) == {"train"}
+    assert set(splits[rows.query("method == 'pgd'")["source_id"]]) == {"test"}
+
+
+def test_unlabelled_images_are_taught_under_the_users_label_or_else_the_judges():
+    clothes_folder("photos", 12)
+    Path("photos/bag").rename("inbox")
+    model = {"model": "builtin:small-cnn", "train": {"steps": 10}}
+    dataset = {"path": "photos", "unlabelled": "inbox", "judge": model}
+    config = {"study": "s", "datasets": {"d": dataset}, "classifiers": {"c": model}}
+    root = run_study(config)
+    data, judged = Dataset.load(root / "work/data/d"), Judged.read(root / "work/judged/d")
+    data.unlabelled.loc[0, ["label", "reviewed"]] = 1, True
+    data.unlabelled.loc[1, "split"] = "rejected"
+    rows = with_unlabelled(data.rows("train"), data, judged)
+    assert set(rows["split"]) == {"train", "unlabelled"}
+    assert data.unlabelled["id"][1] not in set(rows["id"])
+    chances = pd.DataFrame(soft_labels(rows, judged, 0.5), rows["id"])
+    assert np.allclose(chances.sum(axis=1), 1)
+    assert chances.loc[data.unlabelled["id"][0]].tolist() == [0, 1]
+    assert chances.to_numpy().argmax(1).tolist() == rows["label"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("clean", "hardier", "wins"),
+    [
+        ((0.03, 0.01), -0.1, True),
+        ((0.01, -0.01), 0.02, True),
+        ((-0.005, -0.02), 0.2, False),
+        ((0.01, -0.01), -0.01, False),
+    ],
+)
+def test_weights_win_on_clean_images_or_under_conditions_at_no_cost(clean, hardier, wins):
+    under_them = UnderConditions(before=0, after=0, gain=0, low=hardier, high=1)
+    run = Retrained(
+        augmentation="a", gain=clean[0], low=clean[1], high=1, under_conditions=under_them
+    )
+    assert run.wins == wins
+
+
+def test_the_chance_of_harm_is_the_sign_tests():
+    for fixed, broke in [(0, 6), (4, 15), (9, 3)]:
+        change = Change(images=99, before=0, after=0, fixed=fixed, broke=broke)
+        expected = binomtest(fixed, fixed + broke, alternative="less").pvalue
+        assert change.chance_of_so_much_harm == pytest.approx(expected)
+
+
+def test_recommended_weights_pass_riskgen_test_and_harmed_ones_fail(weights):
+    row = {"conditions": ["noise", "contrast", "light"]}
+    retrain = {"trivialaugment": False, "train": {"lr": 0.02, "epochs": 8}}
+    root = run_study(config := study(weights, {"conditions": row}, retrain=retrain))
+    summary = json.loads((root / "summary.json").read_bytes())["classifiers"]["c"]
+    best = summary["best_retrained"]
+    assert best["under_conditions"]["gain"] > 0.05 and summary["recommended"]
+    assert sum(each["fixed"] - each["broke"] for each in best["by_class"].values()) == round(
+        300 * best["gain"]
+    )
+    assert set(best["by_condition"]) == set(row["conditions"])
+
+    graph = make_plan(load_study(config)).graph
+    riskgen("run", write_yaml(config), graph.output("index_data", "d"))
+    images = set(root.rglob("*.png"))
+    said = riskgen("test", root, "--weights", root / summary["recommended"])
+    assert f"fixed {best['fixed']}, broke {best['broke']}, of 300" in said
+    assert "Saved failures, e, conditions" in said and "No regression" in said
+
+    harmed = load_file(weights)
+    bias = [name for name, tensor in harmed.items() if tensor.shape == (10,)][-1]
+    harmed[bias][1] -= 50
+    save_file(harmed, "harmed.safetensors")
+    said = riskgen("test", root, "--weights", "harmed.safetensors", succeeds=False)
+    assert "Regression beyond noise in: the test images as a whole, trousers." in said
+    assert images == set(root.rglob("*.png"))
