@@ -12,6 +12,13 @@ from typing import Any
 import pandas as pd
 
 
+def riskgen(folder: Path, *arguments: str) -> None:
+    command = [sys.executable, "-c", "from riskgen.cli import main; main()", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit((done.stdout + done.stderr)[-3000:])
+
+
 @contextlib.contextmanager
 def fresh_run(study: dict[str, Any]) -> Iterator[Path]:
     """Run a study through the command, one job at a time so that none disturbs another's clock."""
@@ -22,16 +29,7 @@ def fresh_run(study: dict[str, Any]) -> Iterator[Path]:
     }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "study.json").write_text(json.dumps(study))
-        command = [
-            sys.executable,
-            "-c",
-            "from riskgen.cli import main; main()",
-            "run",
-            "study.json",
-        ]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if done.returncode:
-            sys.exit(done.stderr[-3000:])
+        riskgen(Path(folder), "run", "study.json")
         root = Path(folder, "results/benchmark")
         print("Hardware:", *json.loads((root / "provenance.json").read_bytes())["hardware"])
         yield root
