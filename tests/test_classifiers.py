@@ -306,6 +306,19 @@ def test_gradcam_matches_torchcam():
     )
 
 
+def test_gradcam_of_a_single_logit_shows_both_classes():
+    network = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 1, 1, bias=False), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
+    )
+    network[0].weight.data = torch.tensor([1.0, 0, -1]).view(1, 3, 1, 1)
+    image = torch.zeros(1, 3, 8, 8)
+    image[:, 0, :2], image[:, 2, 4:] = 1, 1  # red speaks for class 1, and more blue for class 0
+    classifier = wrapped(network, 8)
+    assert classifier(image).diff().item() == network(image).item() < 0
+    for label, channel in [(0, 2), (1, 0)]:
+        assert gradcam(classifier, image, torch.tensor([label]))[0, 0].equal(image[0, channel])
+
+
 def test_gradcam_finds_its_layer_in_transformers():
     sizes = {
         "hidden_size": 16,

@@ -141,7 +141,8 @@ class Classifier(nn.Module):
         else:
             logits = self.raw(images)
         if logits.shape[1] == 1:
-            logits = F.pad(logits, (1, 0))
+            # Shared between the classes: a constant for class 0 would have no Grad-CAM.
+            logits = torch.cat([-logits, logits], 1) / 2
         return (
             logits if self.columns is None else F.pad(logits, (0, 1), value=NEVER)[:, self.columns]
         )
