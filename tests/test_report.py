@@ -82,7 +82,7 @@ def answers(page):
 
 
 def all_pictures_show(page):
-    shown = "[...document.images].filter(each => each.loading !== 'lazy')"
+    shown = "[...document.images]"
     page.wait_for_function(f"{shown}.every(each => each.complete)")
     return page.evaluate(f"{shown}.every(each => each.naturalWidth > 0)")
 
@@ -292,6 +292,8 @@ def test_a_bad_judge_and_a_bad_control_are_called_bad(root, page, kept, shown):
     assert re.findall(r"Only (\S+) of the control's", text) == ([shown] if shown else [])
     warning = "Trust it with care: it gets only <1% of real images right"
     assert (warning in answers(page)["Who checks?"]) == bool(shown)
+    rating = page.locator("#judge tr:visible", has_text="Keeps the label of a real image")
+    assert ("poor" in rating.inner_text()) == bool(shown)
 
 
 def test_a_poor_rate_is_marked_in_the_judges_table(root):

@@ -84,7 +84,6 @@ def judges_table(audits: dict[str, Path]) -> Table:
                 rows.append((dataset, check.heading.format(target)))
                 entries.append([entry, Entry(text=check.ideal)])
     return Table(
-        section="judge",
         stub=["Dataset", "How often the judge"],
         rows=rows,
         columns=[("%",), ("Should be",)],

@@ -138,7 +138,9 @@ def _better(subject: Subject) -> Iterator[Markup]:
         return
     after = percent(found.accuracy + best.gain, 1)
     if not found.recommended:
-        verdict = "clearly worse" if best.high < 0 else "not clearly better"
+        verdict = (
+            "not clearly better" if best.gain > 0 else "no better" if best.high >= 0 else "worse"
+        )
         yield say(
             "<b>Keep yours.</b> The best retrained model gets {} right, which is {}.",
             after,
@@ -204,7 +206,7 @@ def _trust(subject: Subject) -> Iterator[Markup]:
     yield say(
         'Labels are checked by <a href="#judge">the judge</a>, '
         "a second model that gets {} of test images right.",
-        percent((judge.real.value or 0) / 100),
+        judge.ratings["real"].share,
     )
     if judge.faults:
         yield say('<span class="poor">Trust it with care:</span> it {}.', listed(judge.faults[:2]))

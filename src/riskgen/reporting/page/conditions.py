@@ -29,6 +29,12 @@ class Grid(NamedTuple):
     cells: dict[str, list[Cell]]  # by condition, then severity
 
 
+def described_change(rows: pd.DataFrame) -> pd.Series:
+    """Empty where nothing was changed."""
+    severity = "severity " + rows["severity"].astype(str)
+    return (severity + ": " + rows["condition"]).where(rows["severity"] > 0, "")
+
+
 class Sweep:
     def __init__(self, sweep: jobs.Sweep, real: Real) -> None:
         self.title, self._folder, self._real = sweep.experiment, sweep.folder, real
@@ -97,14 +103,14 @@ class Sweep:
 
     def _describe(self, at: np.ndarray) -> pd.DataFrame:
         rows, names = self._breaks.iloc[at], self._real.names
-        change = rows["condition"] + ", severity " + rows["severity"].astype(str)
+        change = described_change(rows)
         doubt = rows["survives"].map({True: "", False: "Too strong for the label to survive"})
         file = self._folder / "gradcam.npy"
         maps = np.load(file) if file.exists() else []  # of the first rows
         facts = {f"{self._real.name} says": named(rows["prediction"], names), "Change": change}
         return rows.assign(
             name=rows["source_id"],
-            note="severity " + rows["severity"].astype(str) + ": " + rows["condition"],
+            note=change,
             source_answer=rows["source_prediction"],
             heat=[heat_text(maps[each]) if each < len(maps) else "" for each in at],
             **{FACT + heading: values for heading, values in (facts | {"Mind": doubt}).items()},

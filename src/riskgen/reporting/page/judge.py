@@ -1,6 +1,7 @@
-"""How far a dataset's judge can be trusted, in a few sentences."""
+"""How far a dataset's judge can be trusted, as far as that concerns one model."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from riskgen.evaluation.measures import Figure
 from riskgen.reporting.model_tables import CHECKS
@@ -9,20 +10,31 @@ from riskgen.reporting.records import find_figure, read_measures
 from riskgen.study import jobs
 
 
+class Rating(NamedTuple):
+    heading: str
+    ideal: str
+    figure: Figure
+    share: str
+    fault: str  # empty unless the figure is poor
+
+
 @dataclass(frozen=True)
 class Judge:
-    real: Figure  # how often it keeps the label of a real test image
-    faults: list[str]  # the checks that it does poorly on, as far as they concern one model
+    ratings: dict[str, Rating]
 
     @classmethod
     def of(cls, name: str, model: jobs.Model) -> "Judge | None":
         """None where the dataset has no judge, or too few images to fit one."""
         if model.audit is None or (measures := read_measures(model.audit)).empty:
             return None
-        figures = {key: find_figure(measures, name, key) for key in CHECKS}
-        faults = [
-            CHECKS[key].fault.format(percent(figure.value / 100), name)
-            for key, figure in figures.items()
-            if figure.value is not None and CHECKS[key].is_poor(figure.value)
-        ]
-        return cls(figures["real"], faults)
+        ratings = {}
+        for key, check in CHECKS.items():
+            if (figure := find_figure(measures, name, key)).value is not None:
+                share = percent(figure.value / 100)
+                fault = check.fault.format(share, name) if check.is_poor(figure.value) else ""
+                ratings[key] = Rating(check.heading.format(name), check.ideal, figure, share, fault)
+        return cls(ratings)
+
+    @property
+    def faults(self) -> list[str]:
+        return [each.fault for each in self.ratings.values() if each.fault]

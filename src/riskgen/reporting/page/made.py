@@ -11,6 +11,7 @@ from riskgen.evaluation.failures import outcomes
 from riskgen.evaluation.measures import Figure
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.reporting.page.catalogue import FACT
+from riskgen.reporting.page.conditions import described_change
 from riskgen.reporting.page.image_sets import ImageSet, Need, View, named, where
 from riskgen.reporting.page.pictures import heat_text
 from riskgen.reporting.page.words import percent
@@ -158,6 +159,8 @@ class Made:
         outcome = np.select([masks[key] for key in OUTCOMES], list(OUTCOMES.values()), "")
         facts["Outcome"] = pd.Series(outcome, rows.index)
         facts["Near-copy of"] = rows["copy_of"]
+        if "condition" in rows:
+            facts["Change"] = described_change(rows)
         if "linf" in rows:
             facts["Largest change"] = rows["linf"].map(
                 lambda each: f"{255 * each:.0f} of 255 levels"

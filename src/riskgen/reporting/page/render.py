@@ -51,7 +51,8 @@ def render_report(job: jobs.Report, root: Path) -> Rendered:
         review=review_state(job.verdicts, root),
         modules=_modules(),
     )
-    return Rendered(text, findings_text(subjects, brief=of_a_paper))
+    caveat = f"{MINIATURE}\n" if job.miniature else ""
+    return Rendered(text, caveat + findings_text(subjects, brief=of_a_paper))
 
 
 def _templates() -> Environment:

@@ -15,7 +15,11 @@ export function showModel() {
 export function showPlace() {
   const reached = all("section").filter((each) => each.getBoundingClientRect().top < innerHeight / 3);
   const id = byId("gallery").hidden ? reached.at(-1)?.id : "images";
-  for (const link of all("nav a")) link.ariaCurrent = link.hash === `#${id}`;
+  const link = document.querySelector(`nav a[href="#${id}"]`);
+  if (!link || link.ariaCurrent) return;
+  for (const each of all("nav a")) each.ariaCurrent = each === link ? "true" : null;
+  // On a phone the bar is wider than the screen.
+  link.parentElement.scrollLeft = link.offsetLeft - link.parentElement.clientWidth / 3;
 }
 
 byId("model").addEventListener("change", ({ target }) => chooseModel(target.value));
