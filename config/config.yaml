@@ -34,3 +34,4 @@ experiments:
       reconstruction: {diffusion: ddpm}
       pgd: {eps: 8/255}
       mifgsm: {eps: 8/255}
+      conditions: {} # poor light, blur, noise, tilt and the like

@@ -29,8 +29,8 @@ def save_heat_maps(
     parts = []
     for name, own in rows.groupby("classifier"):
         try:
-            heat = _maps(targets[str(name)], own["file"], own["prediction"], hardware)
-            before = _maps(
+            heat = small_maps(targets[str(name)], own["file"], own["prediction"], hardware)
+            before = small_maps(
                 targets[str(name)], own["source_file"], own["source_prediction"], hardware
             )
         except (UserError, RuntimeError) as error:
@@ -43,7 +43,7 @@ def save_heat_maps(
         np.savez(folder / "gradcam.npz", allow_pickle=False, **joined)
 
 
-def _maps(
+def small_maps(
     target: Classifier, files: pd.Series, answers: pd.Series, hardware: Hardware
 ) -> np.ndarray:
     """Where each image speaks for the answer that it got."""

@@ -1,24 +1,23 @@
 """From a `conditions` row's answers: where each condition breaks images, and spoils the label."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from riskgen.data.dataset import Images
 from riskgen.errors import UserError
 from riskgen.methods.conditions import under
 from riskgen.models.classifier import Classifier, predicted
-from riskgen.models.gradcam import gradcam
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_pixels, to_tensor
 from riskgen.stages.context import Context
+from riskgen.stages.heat_maps import small_maps
 from riskgen.stages.shard_models import if_fitted
 from riskgen.stages.sources import saved_sources
 from riskgen.study import jobs
@@ -26,7 +25,7 @@ from riskgen.study.conditions import shown_name
 
 # The label survives a severity if the judge keeps it on this share of so many images.
 JUDGED_IMAGES, SURVIVING = 24, 0.75
-MAP_SIDE, MOST_MAPS = 14, 1000
+MOST_MAPS = 1000
 SOURCE = ["source_id", "source_file", "label", "source_prediction"]
 
 
@@ -101,21 +100,12 @@ def _saved(
 ) -> pd.DataFrame:
     """Save each break's image, and for the mildest where the target looked for its answer."""
     hardware = context.hardware
-    maps: list[Tensor] = []
-    target = Classifier.load(job.classifier, hardware)
-    size = hardware.batch_size(target.working_size)
-
-    def pictures() -> Iterator[np.ndarray]:
-        for start in range(0, len(breaks), size):
-            images = altered(rows := breaks[start : start + size])
-            yield from to_pixels(images)
-            if start < MOST_MAPS and len(maps) * size == start:
-                answers = torch.tensor(rows["prediction"].to_numpy(), device=hardware.device)
-                with suppress(UserError, RuntimeError):  # this method needs no gradients
-                    maps.append(F.adaptive_avg_pool2d(gradcam(target, images, answers), MAP_SIDE))
-
-    saved = saved_sources(pictures(), context.draft / "images")
+    pictures = (to_pixels(altered(breaks[at : at + 1]))[0] for at in range(len(breaks)))
+    saved = saved_sources(pictures, context.draft / "images")
+    if len(first := breaks[:MOST_MAPS]):
+        target = Classifier.load(job.classifier, hardware)
+        with suppress(UserError, RuntimeError):  # this method needs no gradients
+            maps = small_maps(target, saved["file"][:MOST_MAPS], first["prediction"], hardware)
+            np.save(context.draft / "gradcam.npy", maps)
     saved["file"] = [str(context.output / "images" / Path(file).name) for file in saved["file"]]
-    if maps:
-        np.save(context.draft / "gradcam.npy", torch.cat(maps)[:, 0].half().cpu().numpy())
     return saved
