@@ -45,11 +45,13 @@ def flipped_labels(rows: pd.DataFrame, features: np.ndarray) -> None:
     show(f"Of the top {count} of {len(true)}, % flipped", pd.DataFrame(found).agg(["mean", "min"]))
 
 
-def random_errors(rows: pd.DataFrame, features: np.ndarray) -> None:
-    reported = 0
+def random_errors(real: pd.DataFrame, features: np.ndarray) -> None:
+    rows, reported = held_out_rows(real, 0), 0
     for seed in range(SHUFFLES):
         shuffled = rows.assign(wrong=np.random.default_rng(seed).permutation(rows["wrong"]))
-        reported += bool(slices.find_slices(shuffled, error_predictor(features, shuffled, seed)))
+        reported += bool(
+            slices.find_slices(shuffled, error_predictor(features, real, shuffled, seed))
+        )
     print(f"With the errors shuffled, a group is reported in {reported} of {SHUFFLES} trials.")
 
 
@@ -83,7 +85,7 @@ if __name__ == "__main__":
         pd.read_parquet(work / "diagnoses/mine.parquet"),
         Judged.read(work / "judged/images"),
     )
-    known, held_out = real[real["label"] >= 0], held_out_rows(real, 0)
+    known = real[real["label"] >= 0]
     flipped_labels(known, judged.features[known.index])
-    random_errors(held_out, judged.features[held_out.index])
+    random_errors(real, judged.features)
     planted_slices(given)

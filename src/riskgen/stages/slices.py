@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import UNLABELLED, Dataset, Images
 from riskgen.evaluation import slices
 from riskgen.evaluation.phrases import PHRASES, best_phrase
 from riskgen.evaluation.suspects import principal_part
@@ -17,12 +17,13 @@ from riskgen.stages.judged import Judged
 from riskgen.study import jobs
 
 DIMENSIONS, NAMING_IMAGES, MOST_CLASS_PHRASES = 64, 32, 100
+MOST_UNLABELLED = 5000
 
 
 def find_slices(job: jobs.FindSlices, context: Context) -> None:
-    rows = held_out_rows(pd.read_parquet(job.images), job.seed)
+    rows = held_out_rows(real := pd.read_parquet(job.images), job.seed)
     judged = Judged.read(job.judged)
-    risk = judged and error_predictor(judged.features[rows.index], rows, job.seed)
+    risk = judged and error_predictor(judged.features, real, rows, job.seed)
     names = ClassifierCard.read(job.classifier).class_names
     describe = _describer(job, rows, context)
     found = []
@@ -51,20 +52,27 @@ def held_out_rows(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def error_predictor(
-    features: np.ndarray, rows: pd.DataFrame, seed: int
+    features: np.ndarray, real: pd.DataFrame, rows: pd.DataFrame, seed: int
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """RiskyDiff's, fitted on the rows of a mask, as scores for all the other rows."""
-    reduced = cache(lambda: principal_part(features, DIMENSIONS) * DIMENSIONS**0.5)
+    """RiskyDiff's, fitted on those of `rows` that a mask picks, as scores for the others.
+
+    It also learns from the unlabelled among `real`, where the judge says what is an error.
+    """
+    more = real[real["split"] == UNLABELLED][:MOST_UNLABELLED]
+    wrong = np.concatenate([rows["wrong"], more["prediction"] != more["suggested"]])
+    reduced = cache(lambda: principal_part(features[[*rows.index, *more.index]], DIMENSIONS))
 
     def risk(seen: np.ndarray) -> np.ndarray:
         import torch
 
         from riskgen.training.error_predictor import fit_error_predictor
 
-        points = torch.from_numpy(reduced())
-        wrong, mask = torch.tensor(rows["wrong"].to_numpy()), torch.tensor(seen)
-        predictor = fit_error_predictor(points[mask], wrong[mask], "mlp", seed)
-        return predictor(points[~mask]).diff()[:, 0].numpy() if predictor else np.zeros(sum(~seen))
+        points = torch.from_numpy(reduced()) * DIMENSIONS**0.5
+        fitted = torch.tensor(np.pad(seen, (0, len(more)), constant_values=True))
+        predictor = fit_error_predictor(points[fitted], torch.tensor(wrong)[fitted], "mlp", seed)
+        return (
+            predictor(points[~fitted]).diff()[:, 0].numpy() if predictor else np.zeros(sum(~seen))
+        )
 
     return risk
 
