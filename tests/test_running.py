@@ -48,9 +48,18 @@ def study(fashion_run):
     return written
 
 
+FAKE_DRIVER = """#!/bin/sh
+case $1 in
+  *=driver_version) printf '%s\\n' 580.1 580.1 580.1;;
+  *=compute_cap) printf '%s\\n' 8.0 8.0 8.0;;
+  *) printf 'GPU-%s\\n' a b c;;
+esac
+"""
+
+
 @pytest.fixture
 def stand_in_gpus(monkeypatch):
-    Path("nvidia-smi").write_text("#!/bin/sh\nprintf 'GPU-a\\nGPU-b\\nGPU-c\\n'\n")
+    Path("nvidia-smi").write_text(FAKE_DRIVER)
     Path("nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
     monkeypatch.setenv("TMPDIR", str(Path.cwd()))
