@@ -28,6 +28,7 @@ dependencies:
       - safetensors==0.8.0
       - scikit-learn==1.9.1
       - scipy==1.17.1
+      - threadpoolctl==3.8.0
       - timm==1.0.32
       - torch==2.14.1
       - torchmetrics==1.9.0

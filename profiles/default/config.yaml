@@ -7,3 +7,6 @@ rerun-incomplete: true
 
 # Not `code`, or reinstalling would repeat every download. Each job has a version in its params.
 rerun-triggers: [mtime, params, input]
+
+# The default solves an integer program before each job, which takes longer than many jobs do.
+scheduler: greedy

@@ -1,11 +1,10 @@
-import os
 from functools import partial
 from pathlib import Path
 
-import riskgen
 from riskgen.planning.graph import NAME_PATTERN
 from riskgen.planning.rules import RULES
 from riskgen.workflow.hooks import Run
+from riskgen.workflow.launch import launch
 from riskgen.workflow.planned import Directives, plan_or_exit, requests_of
 
 # Snakemake merges config files, so the demo is read only when no study is given.
@@ -19,8 +18,6 @@ REQUESTS = requests_of(workflow, PLAN)
 Planned = partial(Directives, workflow, REQUESTS)
 RUN = Run(workflow, REQUESTS)
 ENVIRONMENT = "../../envs/riskgen.yaml"
-# Where a job in a conda environment finds the package.
-os.environ.update(RISKGEN_HOME=str(Path(riskgen.__file__).parents[1]))
 
 
 wildcard_constraints:

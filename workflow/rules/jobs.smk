@@ -16,8 +16,6 @@ for name, described in RULES.items():
             *[Path(planned.output).with_suffix(form) for form in described.other_forms],
         log:
             planned.log,
-        benchmark:
-            planned.benchmark
         priority: int(described.early)
         # Compute nodes often have no network.
         localrule: name == "download"
@@ -28,5 +26,5 @@ for name, described in RULES.items():
             **planned.resources,
         params:
             job=planned.job,
-        script:
-            "../scripts/run_job.py"
+        run:
+            launch(locals(), config, RUN.warm)

@@ -1,9 +1,12 @@
-import os
+"""Run as a file by a job that has a process of its own: `python entry.py ORDER.json`."""
+
 import sys
+from pathlib import Path
 
-# A conda environment holds the libraries. riskgen itself is the copy that planned the job.
-sys.path.append(os.environ["RISKGEN_HOME"])
+if __name__ == "__main__":
+    # A conda environment holds the libraries. riskgen itself is the copy that planned the job.
+    sys.path.append(str(Path(__file__).parents[2]))
 
-from riskgen.workflow.script import run_rule
+    from riskgen.workflow.script import Order, run_rule
 
-run_rule(snakemake)  # noqa: F821 (Snakemake provides it)
+    run_rule(Order.model_validate_json(Path(sys.argv[1]).read_bytes()))

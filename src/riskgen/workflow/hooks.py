@@ -22,12 +22,14 @@ from riskgen.workflow.log_handler import LogHandler
 from riskgen.workflow.outdated import set_aside_outdated
 from riskgen.workflow.planned import SNAPSHOT, stop
 from riskgen.workflow.status import Agenda, Folder, PlannedShard
+from riskgen.workflow.warm import WarmStarts
 
 
 class Run:
     def __init__(self, workflow: Any, requests: Requests) -> None:
         self._workflow, self._requests, self._plan = workflow, requests, requests.plan
         self._folder = Folder(self._plan.graph.root)
+        self.warm = WarmStarts()
         self._last_words: list[str] = []
         plugins = workflow.logger_manager.get_log_handlers()
         ours = [each for each in plugins if isinstance(each, LogHandler) and each.writes_to_stream]
@@ -60,6 +62,8 @@ class Run:
             )
         except UserError as error:
             stop(error)
+        if self._runs_jobs_itself:
+            self.warm.prepare(self._plan.graph, pending)
         set_aside_outdated(self._plan.graph, pending)
         agenda = _agenda(self._plan, pending, snapshot)
         write_text(folder.agenda, agenda.model_dump_json())
@@ -78,6 +82,13 @@ class Run:
         if self._has_the_terminal:
             logs = map(os.path.relpath, self._workflow.logger_manager.get_logfile())
             self._last_words.insert(0, f"The run stopped. Snakemake's log: {', '.join(logs)}")
+
+    @property
+    def _runs_jobs_itself(self) -> bool:
+        """Rather than on a cluster, or in conda environments or containers."""
+        return not (
+            self._requests.on_cluster() or self._workflow.deployment_settings.deployment_method
+        )
 
     def _narrate(self, agenda: Agenda) -> None:
         # Not at the top: every job on a cluster reads the Snakefile, and needs no bars.

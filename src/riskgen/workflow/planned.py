@@ -92,11 +92,11 @@ class Directives:
 
         self._graph, self._requests, self._rule = requests.plan.graph, requests, rule
         self._is_stale = cache(partial(is_stale, self._graph))
+        self._in_a_module = workflow.modifier.parent_modifier is not None
         pattern = self._graph.pattern(rule)
         self.output = directory(pattern[:-1]) if pattern.endswith("/") else pattern
         name = "{name}" if "{name}" in pattern else rule
         self.log = f"{self._graph.root}/logs/{rule}/{name}.log"
-        self.benchmark = f"{self._graph.root}/benchmarks/{rule}/{name}.tsv"
         self.resources: dict[str, Callable[..., object]] = {
             "mem_mb": lambda wildcards, attempt: requests.mem_mb(self._of(wildcards), attempt),
             "runtime": self._runtime,
@@ -109,6 +109,9 @@ class Directives:
 
     def input(self, wildcards: Any) -> list[str]:
         output = self._of(wildcards)
+        if self._workflow.execution_settings and not self._in_a_module:
+            # As --force-use-threads does. A `run:` block would get a second Snakemake otherwise.
+            self._workflow.execution_settings.use_threads = True
         if self._workflow.is_main_process and self._is_stale(output):
             # As --forcerun does, but without making it a target.
             self._workflow.dag.forcefiles.add(str(output))

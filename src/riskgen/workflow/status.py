@@ -121,9 +121,13 @@ class Folder:
                 began[file.stem] = file.stat().st_mtime
         return began
 
+    def usage(self, rule: str, name: str) -> Path:
+        """The table of a job's time and memory."""
+        return self.root / "benchmarks" / rule / f"{name}.tsv"
+
     def seconds_taken(self, rule: str, name: str, since: float) -> float | None:
-        """By a job that has finished since that moment, from Snakemake's record of it."""
-        if not written_since(file := self.root / "benchmarks" / rule / f"{name}.tsv", since):
+        """By a job that has finished since that moment."""
+        if not written_since(file := self.usage(rule, name), since):
             return None
         rows = csv.DictReader(file.read_text("utf-8").splitlines(), delimiter="\t")
         return next((float(row["s"]) for row in rows), None)
