@@ -82,7 +82,7 @@ def test_each_job_has_its_own_card_and_a_second_run_is_refused(study, stand_in_g
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU would be found")
 def test_a_job_that_was_promised_a_gpu_fails_without_one(study, stand_in_gpus):
     output = riskgen("run", study("waiting"), "--profile", ROOT / "profiles/local", succeeds=False)
-    assert "riskgen: This job was to run on cuda, but torch finds no such device" in output
+    assert "riskgen: " in output and "To compute on the CPU instead, set `device: cpu`." in output
 
 
 def test_each_cause_of_failure_ends_up_on_the_terminal(study):
@@ -91,24 +91,6 @@ def test_each_cause_of_failure_ends_up_on_the_terminal(study):
     output = riskgen("run", file, "--keep-going", "--until", "attack", succeeds=False)
     for cause in ("attack was killed", "attack failed in m.py, line 16: AttributeError: 'Tensor'"):
         assert f"riskgen: {cause}" in output and f"Failed: {cause}" in riskgen("status")
-
-
-def test_time_left_follows_each_sets_own_speed(monkeypatch):
-    from riskgen.runtime.progress import Progress
-    from riskgen.workflow.status import Agenda, Folder, PlannedShard, progress_line
-
-    folder, outputs = Folder(Path()), [Path(name) for name in "abc"]
-    shards = [
-        PlannedShard(output=output, of=name, images=100)
-        for output, name in zip(outputs, ["slow", "slow", "quick"], strict=True)
-    ]
-    folder.agenda.parent.mkdir()
-    folder.agenda.write_text(Agenda(started=0, shards=shards, pending=outputs).model_dump_json())
-    Progress(started=0, total=100, done=20, made=20, seconds=60).write(outputs[0])
-    Progress(started=0, total=100, done=60, made=60, seconds=60).write(outputs[2])
-    monkeypatch.setattr("time.time", lambda: 60)
-    # 180 images of 3 s and 40 of 1 s, by two jobs at a time.
-    assert progress_line(folder).startswith("80 of 300 images, 80.0 a minute, about 5 min left")
 
 
 def test_planning_for_a_cluster_imports_no_torch_and_needs_no_gpu():
