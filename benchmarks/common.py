@@ -25,6 +25,7 @@ def fresh_run(study: dict[str, Any]) -> Iterator[Path]:
     study = study | {
         "study": "benchmark",
         "threads": 256,
+        "diagnose": False,
         "downloads": str(Path("resources").resolve()),
     }
     with tempfile.TemporaryDirectory() as folder:

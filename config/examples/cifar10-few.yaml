@@ -1,5 +1,6 @@
 # Do hard images help a classifier that has only 2,000 photographs? Every arm has flips and crops.
 study: cifar10-few
+diagnose: false # the judge need not see all of CIFAR-10
 
 datasets:
   cifar10: {path: data/cifar10, limit: {train: 2000}} # or download:cifar10
@@ -16,4 +17,4 @@ experiments:
     per_category: 60
     features: none
     methods: [riskydiff, unguided]
-    retrain: {mixup: null}
+    retrain: {mixup: null, trivialaugment: false}

@@ -1,6 +1,7 @@
 # The whole loop on photographs: make hard images from real ones with a pretrained DDPM, judge them,
 # and fine-tune. docs/examples.md says where the files come from.
 study: cifar10-loop
+diagnose: false # the judge need not see all of CIFAR-10
 
 datasets:
   cifar10: {path: data/cifar10} # or download:cifar10
@@ -24,4 +25,5 @@ experiments:
     retrain:
       methods: [riskydiff, unguided]
       mixup: null
+      trivialaugment: false
       train: {recipe: finetune, epochs: 1, lr: 1e-4}

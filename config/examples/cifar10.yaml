@@ -1,5 +1,6 @@
 # TAIGen with a pretrained DDPM on CIFAR-10. docs/examples.md says where the files come from.
 study: cifar10
+diagnose: false # the judge need not see all of CIFAR-10
 
 datasets:
   cifar10: {path: data/cifar10} # or download:cifar10

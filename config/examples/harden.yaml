@@ -23,7 +23,7 @@ experiments:
       # With no classifier-free guidance, samples vary more.
       riskydiff: {cfg: 1, stop_below: 0.2, finishing_steps: 0}
       unguided: {cfg: 1}
-    retrain: {seeds: 5, rounds: 4, images: 1000, real: 1000}
+    retrain: {seeds: 5, rounds: 4, images: 1000, real: 1000, trivialaugment: false}
 
 notes:
   - >-

@@ -270,7 +270,7 @@ class Experiments:
             seed=self.study.seed,
         )
         if experiment.images:
-            clean = scoring.model_copy(update={"manifests": []})
+            clean = scoring.model_copy(update={"manifests": [], "judge": None})
             measuring.clean_scores = self._add("score", f"sources-{wanted.target}", clean)
         elif extractor:
             features = jobs.RealFeatures(extractor=extractor, data=measuring.data)
