@@ -31,7 +31,9 @@ from playwright.sync_api import expect
 from torch.nn.functional import adaptive_avg_pool2d
 from torchcam.methods import GradCAM
 
+from riskgen.data.dataset import Dataset
 from riskgen.evaluation.slices import SLICES, Slice
+from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier
 from riskgen.models.gradcam import find_layer
 from riskgen.reporting.figures import draw_figure
@@ -94,15 +96,15 @@ def test_the_first_screen_answers_and_the_terminal_gets_the_same(root, report):
     low, high = scipy.stats.binomtest(int((~rows["wrong"]).sum()), 100).proportion_ci(
         method="wilson"
     )
-    assert good.startswith(f"{ODD} gets {100 - rows['wrong'].sum():.1f}% of 100 real test images")
+    assert f"“{ODD}” gets {100 - rows['wrong'].sum():.1f}% of 100 real test images" in good
     assert f"{100 * low:.0f}% to {100 * high:.0f}%" in good
     assert f"{rows['wrong'].sum()} errors" in fails and "noise" in conditions and step
-    assert re.search(r"of \d+ labels? looks? wrong", labels) and "on purpose" in fooled
+    assert re.search(r"of 100 test labels looks? wrong", labels) and "on purpose" in fooled
     summary = json.loads((root / "summary.json").read_bytes())["classifiers"][ODD]
     assert ("Keep yours" in better) == (summary["recommended"] is None)
     assert all(name in fails for name in summary["weakest"][:3])
     lines = (root / "work/findings.txt").read_text("utf-8").splitlines()
-    assert " ".join(lines[:-2]) == " ".join(said.values()) and lines[-2].startswith("other gets")
+    assert " ".join(lines[:-2]) == " ".join(said.values()) and "“other” gets" in lines[-2]
 
     report.get_by_label("Model", exact=True).select_option("other")
     report.reload()
@@ -111,6 +113,17 @@ def test_the_first_screen_answers_and_the_terminal_gets_the_same(root, report):
         in answers(report)["Where does it fail?"]
     )
     assert report.evaluate("window.injected") is None
+
+
+def test_the_notes_on_the_model_and_the_data_are_shown(root, page):
+    job = report_job(config(), root)
+    card = ClassifierCard.read(job.classifiers[ODD])
+    card.notes = ["The weights under <ema> were taken."]
+    job.classifiers[ODD] = Path("noted")
+    card.write(Path("noted"))
+    page.goto(rendered(job))
+    notes = [*card.notes, *Dataset.read_card(job.models[ODD].data).notes]
+    expect(page.locator("#summary .notes:visible li")).to_contain_text(notes)
 
 
 def test_each_figure_opens_exactly_the_images_that_it_counts(root, report):

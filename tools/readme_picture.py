@@ -19,4 +19,6 @@ with sync_playwright() as playwright:
     box = page.locator(".opening").first.bounding_box()
     height = box["y"] + box["height"] + MARGIN
     page.screenshot(path=PICTURE, clip={"x": 0, "y": 0, "width": WIDTH, "height": height})
-Image.open(PICTURE).convert("RGB").quantize(128).save(PICTURE, optimize=True)
+Image.open(PICTURE).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(
+    PICTURE, optimize=True
+)

@@ -18,7 +18,7 @@ class Check(NamedTuple):
     heading: str  # of the model in braces
     ideal: Literal["high", "low"]
     limit: float
-    fault: str  # of the rate and the model
+    fault: str  # of the rate in braces
 
     def is_poor(self, value: float) -> bool:
         return value < self.limit if self.ideal == "high" else value > self.limit
@@ -29,7 +29,10 @@ CHECKS = {
         "Keeps the label of a real image", "high", 85, "gets only {} of real images right"
     ),
     "natural_errors": Check(
-        "Keeps it where {} errs on a real image", "high", 60, "is right on only {} of {}'s errors"
+        "Keeps it where {} errs on a real image",
+        "high",
+        60,
+        "is right on only {} of the model's errors",
     ),
     "attacked": Check(
         "Keeps it after MI-FGSM at 8/255 against {}",
@@ -41,7 +44,10 @@ CHECKS = {
         "Accepts a wrong label drawn at random", "low", 10, "accepts {} of random wrong labels"
     ),
     "mistaken_label": Check(
-        "Accepts the wrong label that {} gives a real image", "low", 25, "repeats {} of {}'s errors"
+        "Accepts the wrong label that {} gives a real image",
+        "low",
+        25,
+        "repeats {} of the model's errors",
     ),
     "outside": Check(
         "Takes a real image of a class outside the study for one inside",
@@ -53,7 +59,7 @@ CHECKS = {
         "Does not know the class that {} wrongly gives a real image",
         "low",
         25,
-        "does not know {} of {}'s wrong answers",
+        "does not know {} of the model's wrong answers",
     ),
     "phase_scrambled": Check(
         "Keeps the label of a destroyed image: phases scrambled",

@@ -38,11 +38,11 @@ def findings_text(subjects: list[Subject], brief: bool) -> str:
 def _accuracy(subject: Subject) -> Iterator[Markup]:
     real, overall = subject.real, subject.real.overall
     if not overall.images.count:
-        yield say("There are no test images to measure {} on.", subject.name)
+        yield say("There are no test images to measure “{}” on.", subject.name)
         return
     low, high = overall.interval
     yield say(
-        "{} gets <b>{}</b> of {} right.",
+        "The model “{}” gets <b>{}</b> of {} right.",
         subject.name,
         real.select("right").link(percent(1 - overall.share, 1)),
         counted(overall.images.count, "real test image"),
@@ -113,20 +113,23 @@ def _conditions(subject: Subject) -> Iterator[Markup]:
 def _labels(subject: Subject) -> Iterator[Markup]:
     real = subject.real
     suspects, in_test = real.select("suspect"), real.select("suspect-test")
+    only_test = real.only_test_labels_checked
+    checked = counted(real.labels_checked, "test label" if only_test else "label")
     if not real.labels_checked:
         cause = ": that needs a second model as a <code>judge</code>" if real.diagnosis else ""
         yield say(f"The labels were not checked{cause}.")
     elif suspects.count:
-        how_many = "all" if in_test.count == suspects.count else in_test.link()
         yield say(
             "<b>{}</b> of {} {} wrong{}.",
             suspects.link(),
-            counted(real.labels_checked, "label"),
+            checked,
             "looks" if suspects.count == 1 else "look",
-            say(", {} in the test split", how_many) if in_test.count else "",
+            say(", {} in the test split", in_test.link())
+            if in_test.count and not only_test
+            else "",
         )
     else:
-        yield say("None of {} looks wrong.", counted(real.labels_checked, "label"))
+        yield say("None of {} looks wrong.", checked)
     if pairs := len(real.twins):
         yield say('The data has <a href="#labels">{} of duplicates</a>.', counted(pairs, "pair"))
 

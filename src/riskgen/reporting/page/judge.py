@@ -31,8 +31,10 @@ class Judge:
         for key, check in CHECKS.items():
             if (figure := find_figure(measures, name, key)).value is not None:
                 share = percent(figure.value / 100)
-                fault = check.fault.format(share, name) if check.is_poor(figure.value) else ""
-                ratings[key] = Rating(check.heading.format(name), check.ideal, figure, share, fault)
+                fault = check.fault.format(share) if check.is_poor(figure.value) else ""
+                ratings[key] = Rating(
+                    check.heading.format("the model"), check.ideal, figure, share, fault
+                )
         return cls(ratings)
 
     @property

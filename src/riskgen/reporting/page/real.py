@@ -66,6 +66,7 @@ class Real:
         self._labelled = ~rows["split"].isin([UNLABELLED, REJECTED])
         self._wrong = self._labelled & (rows["prediction"] != rows["label"])
         self._test = rows["split"] == "test"
+        self._checked = self._labelled & rows["suspicion"].notna()
         self._domains = sorted(set(rows["domain"][rows["split"] == "unseen"]))
         self._slices: list[Slice] = (
             SLICES.validate_json(self.diagnosis.groups.read_bytes()) if self.diagnosis else []
@@ -90,7 +91,12 @@ class Real:
 
     @property
     def labels_checked(self) -> int:
-        return int((self._labelled & self._rows["suspicion"].notna()).sum())
+        return int(self._checked.sum())
+
+    @property
+    def only_test_labels_checked(self) -> bool:
+        """As with a judge that may have learnt the others by heart."""
+        return not (self._checked & ~self._test).any()
 
     @property
     def has_labels_to_show(self) -> bool:
