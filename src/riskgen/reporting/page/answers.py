@@ -170,7 +170,7 @@ def _better(subject: Subject) -> Iterator[Markup]:
 def _next(subject: Subject) -> Iterator[Markup]:
     real, found = subject.real, subject.assessment
     if found.recommended:
-        yield say("Use the weights in <code>{}</code>.", found.recommended)
+        yield say("Use <code>{}</code> from the results folder.", found.recommended)
     to_review = [
         selection.link(text)
         for selection, text in [
