@@ -27,6 +27,7 @@ from riskgen.study.load import load_study, read_study_file, validated
 from riskgen.workflow.downloads import download_sizes
 
 USUAL_SIZE = 224
+UNTRAINABLE = "a model in this form cannot be trained"
 NEW_HEAD = {"train": "finetune"}
 TO_FILL_IN = {"size": USUAL_SIZE, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
@@ -85,7 +86,7 @@ def _look_at_model(draft: Draft, data: Dataset | None, folder: Path) -> None:
     try:
         spec = validated(ClassifierSpec, entry.keys, "classifiers.mine")
         if not spec.can_be_trained:
-            draft.why_not_retrained = "a model in this form cannot be trained"
+            draft.why_not_retrained = UNTRAINABLE
         if data is None:
             entry.notes.append("The model was not opened, as that takes the images.")
             return
@@ -98,6 +99,8 @@ def _look_at_model(draft: Draft, data: Dataset | None, folder: Path) -> None:
         entry.problem = f"The model failed{place_in_user_code(error)}: {error!r}"
     else:
         _describe(entry, card, guessed=spec.form in ("python", "export"))
+        if not card.can_be_trained:
+            draft.why_not_retrained = UNTRAINABLE
 
 
 def _card_for_these_classes(draft: Draft, spec: ClassifierSpec, folder: Path) -> ClassifierCard:
