@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import FASHION, clothes_folder, index, run_study, small_study
 
-from riskgen.checkup import samples
+from riskgen.checkup import command, samples
 from riskgen.checkup.command import check_study
 from riskgen.data.layouts.fashion import NAMES
 from riskgen.errors import UserError
@@ -44,7 +44,8 @@ def photos_study(fashion_run):
     }
 
 
-def test_every_stage_is_tried_and_costed_and_nothing_is_left(check):
+def test_every_stage_is_tried_and_costed_and_nothing_is_left(check, monkeypatch):
+    monkeypatch.setattr(command, "TRIAL_SECONDS", 0)  # as few images as beside a slow judge
     output = check(small_study())
     for part in ("Judge of d", "Method riskydiff", "Method taigen", "Peak memory"):
         assert part in output
@@ -134,6 +135,7 @@ def test_a_large_datasets_split_is_worked_out_from_a_sample(check, monkeypatch):
     assert split(whole) == counts and split(sampled) == pytest.approx(counts, abs=5)
 
 
+@pytest.mark.slow
 def test_a_backbone_that_would_take_hours_is_named_with_others_to_use(check):
     methods = {"taigen": {"diffusion": "ddpm", "recipe": "paper", "t": 1000, "window": [1000, 1]}}
     config = {

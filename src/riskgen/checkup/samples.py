@@ -90,7 +90,7 @@ def cut_down(data: Path, folder: Path, per_split: int, spare: int = 0, fitting: 
     unlabelled: pd.DataFrame = whole.unlabelled[:MOST_UNLABELLED]
     unlabelled.to_parquet(folder / UNLABELLED_FILE)
     card = whole.card.model_copy(update={"unlabelled": len(unlabelled)})
-    _write_card(card, table["split"][chosen].value_counts().to_dict(), folder)
+    _write_card(card, Counter(table["split"][chosen]), folder)
     for file in filter(Path.is_file, data.iterdir()):
         if not (link := folder / file.name).exists():
             link.symlink_to(file)
