@@ -40,6 +40,8 @@ TRIAL_SECONDS, TEST_SECONDS = 0.5, 3.0
 LEAST_IMAGES, LEAST_TESTED, MOST_TESTED = 2, 100, 2000
 NOT_TRAINED = "will be trained, so it has no accuracy yet."
 HOURS = 2 * 3600
+# Snakemake starts, and then the process that jobs are copied from.
+BEFORE_ANY_JOB = {Kind(START): 4.0}
 
 
 def check_study(
@@ -177,7 +179,7 @@ class Checkup:
         seconds = {each: costs.seconds(each) for each in self.needed if each not in downloads}
         self._say_methods(seconds)
         shares = costs.shares(seconds)
-        total = costs.wall_seconds(seconds)
+        total = costs.wall_seconds(seconds) + costs.seconds_for(BEFORE_ANY_JOB)
         stretch = total / sum(shares.values())
         parts = [
             f"{phase}: {duration(stretch * sum(shares[each] for each in outputs))}"

@@ -1,5 +1,6 @@
 """Seconds from units of work: the one estimate behind `riskgen check` and a run's time left."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from riskgen.planning.resources import Requests
-from riskgen.planning.workload import DENOISE, NAME, PASS, Kind, Work, Workload
+from riskgen.planning.workload import DENOISE, NAME, PASS, START, Kind, Work, Workload
 
 # A guess counts for as much as this many seconds of measured work.
 GUESS_WEIGHT, FITTING_ROUNDS = 2.0, 30
@@ -23,6 +24,11 @@ class Machine:
     cores: int
     limits: Mapping[str, int] = field(default_factory=dict)  # `gpu` and `mem_mb`
     nodes: int | None = None  # on a cluster
+    runs_jobs_itself: bool = True  # rather than on a cluster, in conda or in containers
+
+    def starts_warm(self, output: Path) -> bool:
+        """Whether the job is a copy of a process that has done its imports."""
+        return self.runs_jobs_itself and sys.platform == "linux" and not self.requests.gpu(output)
 
     def threads(self, output: Path) -> int:
         return min(self.cores, self.requests.threads(output))
@@ -52,7 +58,7 @@ class Costs:
     def __init__(self, machine: Machine) -> None:
         self.machine, self.graph = machine, machine.requests.plan.graph
         self.workload = Workload(self.graph)
-        self.work, self._inputs = cache(self.workload.of), cache(self.graph.inputs)
+        self.work, self._inputs = cache(self._work), cache(self.graph.inputs)
         self._side_by_side = cache(machine.side_by_side)
         self.timed: dict[Kind, float] = {}
         self.fit([])
@@ -104,6 +110,12 @@ class Costs:
     def shares(self, left: Mapping[Path, float]) -> dict[Path, float]:
         """Each job's part in the time of a machine that is kept busy."""
         return {output: seconds / self._side_by_side(output) for output, seconds in left.items()}
+
+    def _work(self, output: Path) -> Work:
+        work = self.workload.of(output)
+        if self.machine.starts_warm(output):
+            del work[Kind(START)]
+        return work
 
     def _guess_here(self, kind: Kind) -> float:
         return self.workload.guess(kind) / (self.machine.speedup if kind.action in COMPUTING else 1)

@@ -106,7 +106,7 @@ class Run:
         limits = {name: int(given[name].value) for name in ("gpu", "mem_mb") if name in given}
         nodes = workflow.nodes if self._requests.on_cluster() else None
         cores = workflow.resource_settings.cores or os.cpu_count() or 1
-        return Machine(self._requests, cores, limits, nodes)
+        return Machine(self._requests, cores, limits, nodes, self._runs_jobs_itself)
 
     def _say_last_words(self) -> None:
         for text in self._last_words:
