@@ -67,6 +67,7 @@ def test_a_study_runs_once_and_its_records_describe_the_files():
         "untouched": 0,
         "original": 0,
         "mixup": 0,
+        "trivialaugment": 0,
         "riskydiff": kept,
     }
     assert json.loads((root / "provenance.json").read_bytes())["format_version"] == 2
