@@ -69,6 +69,7 @@ benchmark: install
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/taigen_cifar10.py
 	$(BIN)/python benchmarks/taigen_transfer.py
+	$(BIN)/python benchmarks/check_estimate.py
 
 benchmark-gpu: install
 	$(BIN)/python benchmarks/riskydiff_gpu.py
