@@ -253,7 +253,8 @@ def test_a_cut_off_download_gives_one_message_without_its_token(framing):
         threading.Thread(target=serve, daemon=True).start()
         url = f"http://127.0.0.1:{server.getsockname()[1]}/a.tar.gz"
         message = refusal("run", write_yaml(study(f"{url}?token=SECRET")), INDEX)
-    assert url in message and "not kept" in message and "SECRET" not in message
+    assert f"{url} broke off" in message and "SECRET" not in message
+    assert not [*Path("resources").glob("[!.]*")]
 
 
 def test_no_token_or_home_folder_is_passed_on(fashion_run, monkeypatch, tmp_path):

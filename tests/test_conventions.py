@@ -12,6 +12,7 @@ import pytest
 import yaml
 from helpers import FASHION, ROOT, riskgen, samples, small_study
 
+from riskgen.planning.rules import RULES
 from riskgen.study.load import read_study_file
 
 SCHEMA = ROOT / "workflow/schemas/config.schema.json"
@@ -89,10 +90,6 @@ def test_another_workflow_uses_this_one_as_a_module_and_reports_its_tables(fashi
 
 
 def test_the_architecture_page_shows_every_rule():
-    rules = {
-        name
-        for file in ROOT.glob("workflow/rules/*")
-        for name in re.findall(r"^rule (\w+)", file.read_text(), re.M)
-    }
+    rules = RULES.keys() - {"report"} | {"report_html"}
     graph = (ROOT / "docs/architecture.md").read_text("utf-8").split("```")[1]
     assert rules == set(re.findall(r"\w+", graph)) - {"mermaid", "flowchart", "TD", "next", "round"}

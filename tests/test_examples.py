@@ -44,7 +44,7 @@ def test_clean_predictions_are_each_librarys_own(example):
 
     rows = samples(root)
     assert (rows["prediction"] != rows["label"]).all()
-    judged = pd.read_parquet(next(root.glob("work/predictions/judge*")))
+    judged = pd.read_parquet(next(root.glob("work/judge-predictions/*.parquet")))
     assert (judged["prediction"] == judged["label"]).mean() > 0.65, "by name, with no fitting"
 
 

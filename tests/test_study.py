@@ -56,7 +56,7 @@ def changed(place, value):
             "belongs in an experiment with `per_category`",
         ),
         ("experiments.attack.targets", ["cn"], "Did you mean 'cnn'?"),
-        ("experiments.attack.retrain", {}, "would leak the test"),
+        ("experiments.attack.retrain", {"methods": ["pdg"]}, "'pdg' is not defined"),
         ("experiments.generate.per_category", 10**6, "at most 5,000,000 images"),
         ("classifiers.cnn.classes", [False, True], "put the name in quotes"),
         ("classifiers.cnn.weights", "nowhere.pt", "nowhere.pt does not exist"),
@@ -105,7 +105,7 @@ def test_sweeps_make_rows_and_equal_rows_share_images():
 def test_planning_and_reporting_import_no_torch():
     code = (
         "import sys, riskgen.workflow, riskgen.cli, riskgen.planning.resources,"
-        " riskgen.stages.collect, riskgen.stages.measure, riskgen.reporting.report,"
+        " riskgen.stages.collect, riskgen.stages.measure, riskgen.reporting.page.render,"
         " riskgen.reporting.figures;"
         "sys.exit('torch' in sys.modules)"
     )

@@ -62,7 +62,7 @@ experiments:
       unguided: {recipe: paper}
       advdiffuser: {}
       advdiff: {}
-    retrain: {seeds: 3, keep: all, mixup: 1.0}
+    retrain: {seeds: 3, keep: all, mixup: 1.0, trivialaugment: false}
   imagenet:
     targets: &imagenet-models [imagenet-densenet, imagenet-resnet, imagenet-efficientnet, imagenet-vit]
     transfer: *imagenet-models
@@ -77,7 +77,7 @@ experiments:
     methods:
       <<: *methods
       riskydiff: {<<: *riskydiff, scale: 20, predictor: linear}
-    retrain: &domainbed-retraining {seeds: 3, keep: all, mixup: 0.2}
+    retrain: &domainbed-retraining {seeds: 3, keep: all, mixup: 0.2, trivialaugment: false}
   nico:
     targets: &nico-models [nico-densenet, nico-resnet, nico-efficientnet, nico-vit]
     transfer: *nico-models

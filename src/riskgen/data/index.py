@@ -86,7 +86,7 @@ def build_index(job: Index, folder: Path, threads: int, name: str = "") -> None:
     unlabelled, known = new_pictures(unlabelled, table, small_copies, job.seed)
     if len(known):
         notes.append(
-            f"{len(known)} unlabelled images repeat a labelled image or each other and are left "
+            f"Unlabelled images that repeat another: {len(known)}. They are left "
             f"out; work/data/{name}/{TWINS_FILE} lists them."
         )
     without_formulas(pd.concat([repeats, known])).to_csv(folder / TWINS_FILE, index=False)
@@ -141,7 +141,7 @@ def _about_repeats(repeats: pd.DataFrame, name: str) -> str:
         "a model that did will look better than it is."
     )
     return (
-        f"{len(repeats)} pairs of images repeat each other; work/data/{name}/{TWINS_FILE} lists "
+        f"Pairs of images that repeat each other: {len(repeats)}. work/data/{name}/{TWINS_FILE} lists "
         f"them and says which were left out.{leaked if across else ''}"
     )
 

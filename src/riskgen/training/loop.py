@@ -24,6 +24,7 @@ SGD_MOMENTUM = 0.9
 LEAST_SIZE = 0.01
 
 
+@torch.enable_grad()
 def fit(
     model: nn.Module,
     loss_of: Callable[[list[int]], Tensor],
