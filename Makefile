@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 OLDEST ?= .venv-oldest
 
 .PHONY: install demo test test-slow test-slurm test-faults test-conda test-install test-oldest
-.PHONY: lint format paper-mini benchmark benchmark-gpu
+.PHONY: lint format paper-mini benchmark benchmark-engineer benchmark-gpu
 
 install: $(INSTALLED)
 
@@ -70,6 +70,13 @@ benchmark: install
 	$(BIN)/python benchmarks/taigen_cifar10.py
 	$(BIN)/python benchmarks/taigen_transfer.py
 	$(BIN)/python benchmarks/check_estimate.py
+
+benchmark-engineer: install
+	$(BIN)/pip install --quiet --constraint constraints.txt imagecorruptions
+	for data in scenes cifar10; do \
+	  $(BIN)/python benchmarks/engineer.py $$data results/engineer-$$data && \
+	  $(BIN)/python benchmarks/labels_and_slices.py results/engineer-$$data || exit; \
+	done
 
 benchmark-gpu: install
 	$(BIN)/python benchmarks/riskydiff_gpu.py

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,14 @@ from typing import Any
 import pandas as pd
 
 
-def riskgen(folder: Path, *arguments: str) -> None:
+def riskgen(folder: Path, *arguments: str) -> tuple[str, float]:
+    """What the command prints, and its seconds."""
     command = [sys.executable, "-c", "from riskgen.cli import main; main()", *arguments]
+    started = time.perf_counter()
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit((done.stdout + done.stderr)[-3000:])
+    return done.stdout + done.stderr, time.perf_counter() - started
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import timm
 import torch
+from check_estimate import checked_and_run
 from common import riskgen, show
 from engineer_data import SIZE, labelled, outputs, write_model, write_photos
 from PIL import Image
@@ -29,13 +30,15 @@ UNLIKE = ["snow", "frost", "fog", "elastic_transform", "glass_blur", "zoom_blur"
 def run(name: str, folder: Path) -> None:
     write_photos(name, folder)
     write_model(folder)
-    started = time.time()
     model = ["timm:resnet18", "--weights", "model.pt", "--size", str(SIZE)]
-    riskgen(folder, "init", "photos", *model, "--unlabelled", "inbox")
-    riskgen(folder, "run", "study.yaml")
+    _, writing = riskgen(folder, "init", "photos", *model, "--unlabelled", "inbox")
+    times = checked_and_run(folder, "study.yaml")
+    started = time.time() - times["run, s"] - writing
     for file in ("real_images.csv", "report.html"):
-        seconds = (folder / "results/photos" / file).stat().st_mtime - started
-        print(f"{file} after {seconds / 60:.1f} minutes")
+        times[f"from init to {file}, s"] = (
+            folder / "results/photos" / file
+        ).stat().st_mtime - started
+    show("Times, where those from init leave out check", pd.DataFrame({name: times}))
 
 
 def corrupter() -> tuple[Callable[..., np.ndarray], list[str]]:
