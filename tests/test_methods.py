@@ -49,6 +49,7 @@ BEHAVIOUR = {
         {"radius": 0},
         False,
     ),
+    "conditions": ({"conditions": ["noise", "tilt"]}, {"conditions": "jpeg", "severity": 1}, False),
     "pgd": ({"eps": EPS, "random_start": True}, {"eps": 0}, True),
     "mifgsm": ({"eps": EPS}, {"eps": 0}, True),
     "adamsi": ({"eps": EPS}, {"eps": 0}, True),

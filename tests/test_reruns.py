@@ -215,6 +215,8 @@ def test_a_folder_in_format_1_keeps_its_images_weights_and_verdicts():
         pytest.skip("this checkout lacks the first release")
     Path("old").mkdir()
     subprocess.run(["tar", "-x", "-C", "old"], input=archive.stdout, check=True)
+    # Snakemake imports every installed logger plugin, and today's would miss its module there.
+    shutil.copy(ROOT / "src/riskgen/workflow/log_handler.py", "old/src/riskgen/workflow")
     paper = {"recipe": "paper", "steps": 2, "diffusion": "unclip"}
     methods = {"riskydiff": paper, "unguided": {"diffusion": "unclip", "steps": 8}}
     config = {

@@ -44,7 +44,7 @@ def test_a_fitted_judge_gives_destroyed_images_no_class():
     assert shares["Keeps the label of a destroyed image: tiles shuffled"] < 25, "chance is 50"
 
     judged, target = (
-        pd.read_parquet(next(root.glob(f"work/predictions/{name}*"))).set_index("id")
+        pd.read_parquet(next(root.glob(f"work/*predictions/{name}*"))).set_index("id")
         for name in ("judge", "cnn")
     )
     errors = judged[target["prediction"][judged.index] != judged["label"]]
