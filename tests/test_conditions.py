@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
-from riskgen.evaluation.comparison import Change
+from riskgen.evaluation.comparison import chance_of_so_much_harm
 from riskgen.methods.conditions import conditions, under
 from riskgen.models.classifier import Classifier
 from riskgen.planning.plan import make_plan
@@ -158,9 +158,11 @@ def test_weights_win_on_clean_images_or_under_conditions_at_no_cost(clean, hardi
 
 def test_the_chance_of_harm_is_the_sign_tests():
     for fixed, broke in [(0, 6), (4, 15), (9, 3)]:
-        change = Change(images=99, before=0, after=0, fixed=fixed, broke=broke)
-        expected = binomtest(fixed, fixed + broke, alternative="less").pvalue
-        assert change.chance_of_so_much_harm == pytest.approx(expected)
+        after = pd.Series([True] * fixed + [False] * broke)
+        expected = pytest.approx(binomtest(fixed, fixed + broke, alternative="less").pvalue)
+        assert chance_of_so_much_harm(~after, after, after.index.to_series()) == expected
+        frames = after.repeat(30).reset_index(drop=True)
+        assert chance_of_so_much_harm(~frames, frames, frames.index.to_series() // 30) == expected
 
 
 def test_recommended_weights_pass_riskgen_test_and_harmed_ones_fail(weights):
@@ -189,3 +191,16 @@ def test_recommended_weights_pass_riskgen_test_and_harmed_ones_fail(weights):
     said = riskgen("test", root, "--weights", "harmed.safetensors", succeeds=False)
     assert "Regression beyond noise in: the test images as a whole, trousers." in said
     assert images == set(root.rglob("*.png"))
+
+
+def test_weights_that_forget_the_models_other_classes_are_not_recommended(weights):
+    config = study(
+        weights, {"conditions": {"conditions": "noise"}}, retrain={"train": {"lr": 0.02}}
+    )
+    config["datasets"]["d"] |= {"categories": ["shirt", "coat"], "judge": "none"}
+    config["classifiers"]["c"]["min_accuracy"] = 0
+    config["experiments"]["e"]["retrain"]["trivialaugment"] = False
+    root = run_study(config, skip=())
+    summary = json.loads((root / "summary.json").read_bytes())["classifiers"]["c"]
+    assert summary["best_retrained"]["low"] > 0 and summary["recommended"] is None
+    assert "forget your model's other classes" in (root / "work/findings.txt").read_text("utf-8")

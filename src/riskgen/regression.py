@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset, Images, units
 from riskgen.data.verdicts import read_verdicts, verdict_files
 from riskgen.errors import UserError
 from riskgen.evaluation.claims import CHANCE
-from riskgen.evaluation.comparison import Change, changes_by
+from riskgen.evaluation.comparison import Change, chance_of_so_much_harm, changes_by
 from riskgen.evaluation.failures import with_failures
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images, predicted
@@ -70,11 +70,15 @@ def test_weights(results: Path, weights: Path, classifier: str | None) -> bool:
         print(f"Saved failures, {title}: {fixed} of {len(failures)} fixed")
 
     # Half of the chance of a false alarm goes to the whole, and half to the classes.
-    worse = [
-        key for key in worst if classes[key].chance_of_so_much_harm < CHANCE / 2 / len(classes)
+    parts = [("the test images as a whole", rows, CHANCE / 2)]
+    parts += [
+        (names[int(str(k))], own, CHANCE / 2 / len(classes)) for k, own in rows.groupby("label")
     ]
-    if overall.chance_of_so_much_harm < CHANCE / 2:
-        worse.insert(0, "the test images as a whole")
+    worse = [
+        title
+        for title, own, limit in parts
+        if chance_of_so_much_harm(before[own.index], after[own.index], units(own)) < limit
+    ]
     print(f"Regression beyond noise in: {', '.join(worse)}." if worse else "No regression.")
     return not worse
 
@@ -90,7 +94,7 @@ def _plan_of(results: Path) -> Plan:
 
 def _test_images(model: jobs.Model) -> pd.DataFrame:
     """With the old answers, and the labels as the last run had them."""
-    rows = Dataset.load(model.data).rows("test", "unseen")
+    rows = Dataset.load(model.data).rows("test")
     rows["prediction"] = rows["id"].map(
         pd.read_parquet(model.predictions).set_index("id")["prediction"]
     )

@@ -98,6 +98,11 @@ class Dataset:
         return rows[by_class.cumcount() < quota].reset_index(drop=True)
 
 
+def units(rows: pd.DataFrame) -> "pd.Series[str]":
+    """What each image counts under where images must be independent: its group, or itself."""
+    return rows["group"].mask(rows["group"] == "", rows["digest"])
+
+
 def read_bytes(file: str, offset: int = 0, length: int = -1) -> bytes:
     try:
         with Path(file).open("rb") as stream:

@@ -20,12 +20,18 @@ class Change(BaseModel):
             images=len(before), before=before.sum(), after=after.sum(), fixed=fixed, broke=broke
         )
 
-    @property
-    def chance_of_so_much_harm(self) -> float:
-        """Were the new weights as good as the old. McNemar's exact test, on one side."""
-        from scipy.special import bdtr
 
-        return float(bdtr(self.fixed, self.fixed + self.broke, 0.5))
+def chance_of_so_much_harm(
+    before: "pd.Series[bool]", after: "pd.Series[bool]", units: "pd.Series[str]"
+) -> float:
+    """Were the new weights as good as the old: a one-sided sign test on each unit's net change.
+
+    Where each image is its own unit, that is McNemar's exact test.
+    """
+    from scipy.special import bdtr
+
+    net = (after.astype(int) - before).groupby(units).sum()
+    return float(bdtr((net > 0).sum(), (net != 0).sum(), 0.5))
 
 
 def changes_by(

@@ -56,6 +56,7 @@ def find_slices(
     rows: pd.DataFrame, risk: Callable[[np.ndarray], np.ndarray] | None = None
 ) -> list[Found]:
     """`rows` has `label`, `wrong`, `half` (true or false) and measures that `WORDS` names.
+    An image that `repeats` another's patient or item confirms nothing.
 
     `risk(mask)` fits an error predictor on those rows, and scores all the others.
     """
@@ -71,6 +72,8 @@ def find_slices(
             for label in pd.Series(labels[side & wrong]).value_counts().index[:BY_RISK]:
                 scope = labels == label
                 proposed.append(Found(None, label, scope & (place <= RISKIEST_SHARE), scope, ~side))
+    counted = ~np.asarray(rows.get("repeats", False))
+    proposed = [each._replace(confirming=each.confirming & counted) for each in proposed]
     confirmed = [each for each in proposed if _chance(each, labels, wrong) * len(proposed) < CHANCE]
 
     def order(each: Found) -> tuple[bool, float]:

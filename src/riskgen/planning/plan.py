@@ -75,6 +75,8 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         graph.add(
             "collect_conditions", "", jobs.CollectConditions(sweeps=sweeps, classifiers=cards)
         )
+    data = {name: assets.dataset(dataset) for name, dataset in datasets.items()}
+    summary = jobs.Summarise(classifiers=own, data=data, runs=runs)
     report = jobs.Report(
         models={
             name: jobs.Model(
@@ -98,7 +100,7 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         figures=exhibits.figures,
         scale_figure=exhibits.scale_figure,
         provenance=graph.add("provenance", "", provenance),
-        summary=graph.add("summary", "", jobs.Summarise(classifiers=own, runs=runs)),
+        summary=graph.add("summary", "", summary),
     )
     samples = jobs.CollectSamples(results=everything, classifiers=assets.classifiers)
     graph.add("report", "", report)

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from riskgen.data.dataset import Dataset, units
 from riskgen.evaluation.claims import Difference, paired_differences
 from riskgen.evaluation.comparison import Change, changes_by
+from riskgen.models.cards import ClassifierCard
 from riskgen.reporting.records import retraining_records, right_answers
 from riskgen.study import jobs
 
@@ -33,46 +35,75 @@ class Retrained(BaseModel):
     by_class: dict[str, Change] = {}
     by_condition: dict[str, Change] = {}
     under_conditions: UnderConditions | None = None
+    forgets: bool = False  # the target has more classes than the study, and was taught against them
 
     @property
     def wins(self) -> bool:
         """Better on clean images beyond noise, or under conditions with no fall on clean ones."""
         hardier = self.under_conditions is not None and self.under_conditions.low > 0
-        return self.low > 0 or (hardier and self.gain >= 0)
+        return not self.forgets and (self.low > 0 or (hardier and self.gain >= 0))
 
     @property
     def total_gain(self) -> float:
         return self.gain + (self.under_conditions.gain if self.under_conditions else 0)
 
 
-def recommendation(runs: list[jobs.Run], names: list[str]) -> tuple[Retrained | None, str | None]:
+def recommendation(
+    runs: list[jobs.Run], card: ClassifierCard, data: Dataset
+) -> tuple[Retrained | None, str | None]:
     """Validation images choose the run that is put to the test. Without any, all are put to it,
     with intervals that hold for all of them at once.
     """
     untouched = next(run for run in runs if run.augmentation == "untouched")
     trained = [run for run in runs if run.augmentation != "untouched"]
-    if not trained or not len(before := right_answers(untouched, "test")):
+    if not trained or (before := _answers(untouched)).empty:
         return None, None
+    changed = _under_conditions(untouched)
     # Validation says nothing of conditions, so it cannot choose where those count.
-    if len(right_answers(untouched, "val")) and _under_conditions(untouched).empty:
+    if len(right_answers(untouched, "val")) and changed.empty:
         trained = [max(trained, key=lambda run: right_answers(run, "val").sum())]
-    gains = paired_differences(
-        [(right_answers(run, "test")[None], before[None]) for run in trained]
-    )
-    found = [_retrained(*each, untouched, names) for each in zip(trained, gains, strict=True)]
-    if not (changed := _under_conditions(untouched)).empty:
-        _add_conditions(found, changed, [_under_conditions(run) for run in trained])
+    unit_of = units(data.table).set_axis(data.table["id"].tolist())
+    gains = _gains(before, [*map(_answers, trained)], unit_of)
+    found = [
+        _retrained(*each, before, card.class_names) for each in zip(trained, gains, strict=True)
+    ]
+    if not changed.empty:
+        _add_conditions(found, changed, [*map(_under_conditions, trained)], unit_of)
+    for each in found:
+        each.forgets = _has_other_classes(card, data)
     best = max(range(len(found)), key=lambda at: (found[at].wins, found[at].total_gain))
     weights = retraining_records([trained[best]])["weights"].iloc[0]
     return found[best], weights if found[best].wins else None
 
 
-def _retrained(run: jobs.Run, gain: Difference, untouched: jobs.Run, names: list[str]) -> Retrained:
-    before, after = (
-        pd.read_parquet(each.folder / "answers.parquet").query("split == 'test'").set_index("id")
-        for each in (untouched, run)
-    )
-    overall = Change.of(before["right"], right := after["right"][before.index])
+def _has_other_classes(card: ClassifierCard, data: Dataset) -> bool:
+    columns = card.conventions.columns or range(len(card.class_names))
+    return not card.trained_here and sum(each >= 0 for each in columns) > len(data.card.labels)
+
+
+def _gains(
+    before: pd.DataFrame, afters: list[pd.DataFrame], unit_of: "pd.Series[str]"
+) -> list[Difference]:
+    """A patient's images, or an image's changed copies, are not independent, so count as one."""
+
+    def by_unit(answers: pd.DataFrame) -> np.ndarray:
+        right = answers["right"].groupby(answers["id"].map(unit_of)).sum().to_numpy()
+        return right[None] * len(right) / len(answers)
+
+    found = paired_differences([(by_unit(after), by_unit(before)) for after in afters])
+    # So that a tie is not a loss in the last bit.
+    return [each._replace(mean=round(each.mean, 12)) for each in found]
+
+
+def _answers(run: jobs.Run) -> pd.DataFrame:
+    answers = pd.read_parquet(run.folder / "answers.parquet").query("split == 'test'")
+    return answers.sort_values("id", ignore_index=True)
+
+
+def _retrained(
+    run: jobs.Run, gain: Difference, before: pd.DataFrame, names: list[str]
+) -> Retrained:
+    overall = Change.of(before["right"], right := _answers(run)["right"])
     return Retrained(
         augmentation=run.augmentation,
         gain=gain.mean,
@@ -86,13 +117,12 @@ def _retrained(run: jobs.Run, gain: Difference, untouched: jobs.Run, names: list
 
 
 def _add_conditions(
-    found: list[Retrained], before: pd.DataFrame, afters: list[pd.DataFrame]
+    found: list[Retrained],
+    before: pd.DataFrame,
+    afters: list[pd.DataFrame],
+    unit_of: "pd.Series[str]",
 ) -> None:
-    def by_image(answers: pd.DataFrame) -> np.ndarray:
-        """An image's changed copies are not independent, so they count as one."""
-        return answers.groupby("id")["right"].mean().to_numpy()[None]
-
-    gains = paired_differences([(by_image(after), by_image(before)) for after in afters])
+    gains = _gains(before, afters, unit_of)
     for each, after, (gain, low, high) in zip(found, afters, gains, strict=True):
         each.by_condition = changes_by(before["condition"], before["right"], after["right"])
         each.under_conditions = UnderConditions(

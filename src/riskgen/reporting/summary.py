@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 from pydantic import BaseModel
 
+from riskgen.data.dataset import Dataset
 from riskgen.evaluation.claims import commonest_confusion, weak_labels
 from riskgen.models.cards import ClassifierCard
 from riskgen.reporting.recommendation import Retrained, recommendation
@@ -28,8 +29,8 @@ def summary_of(job: jobs.Summarise) -> Summary:
     found = {name: _assessed(*files) for name, files in job.classifiers.items()}
     for name, assessment in found.items():
         if runs := [run for run in job.runs if run.target == name]:
-            names = ClassifierCard.read(job.classifiers[name][0]).class_names
-            assessment.best_retrained, assessment.recommended = recommendation(runs, names)
+            card, data = ClassifierCard.read(job.classifiers[name][0]), Dataset.load(job.data[name])
+            assessment.best_retrained, assessment.recommended = recommendation(runs, card, data)
     return Summary(classifiers=found)
 
 

@@ -99,6 +99,8 @@ def _look_at_model(draft: Draft, data: Dataset | None, folder: Path) -> None:
         entry.problem = f"The model failed{place_in_user_code(error)}: {error!r}"
     else:
         _describe(entry, card, guessed=spec.form in ("python", "export"))
+        if not card.trained_here and len(card.class_names) > len(data.card.labels):
+            draft.why_not_retrained = "the model would forget the classes that the data lacks"
         if not card.can_be_trained:
             draft.why_not_retrained = UNTRAINABLE
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import UNLABELLED, Dataset, Images
+from riskgen.data.dataset import UNLABELLED, Dataset, Images, units
 from riskgen.evaluation import slices
 from riskgen.evaluation.phrases import PHRASES, best_phrase
 from riskgen.evaluation.suspects import principal_part
@@ -43,10 +43,10 @@ def find_slices(job: jobs.FindSlices, context: Context) -> None:
 def held_out_rows(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
     """On the images that it was trained on, a classifier errs too seldom and in other ways."""
     rows = rows[rows["split"].isin(["val", "test", "unseen"])]
-    units = rows["group"].mask(rows["group"] == "", rows["digest"])
     return rows.assign(
         wrong=rows["prediction"] != rows["label"],
-        half=np.array([derive_seed(seed, unit) % 2 for unit in units], bool),
+        half=np.array([derive_seed(seed, unit) % 2 for unit in units(rows)], bool),
+        repeats=units(rows).duplicated(),
         resolution=rows[["height", "width"]].min(axis=1),
     )
 

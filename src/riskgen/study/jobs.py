@@ -413,6 +413,7 @@ class CollectRetraining(Job):
 
 class Summarise(Job):
     stage = "collect:summarise"
+    data: dict[str, Path]  # by classifier
     classifiers: dict[str, tuple[Path, Path]]  # card and predictions
     runs: list[Run]
 

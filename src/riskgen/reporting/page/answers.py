@@ -140,6 +140,13 @@ def _better(subject: Subject) -> Iterator[Markup]:
         yield say("Retraining was not tried: add <code>retrain</code> to an experiment.")
         return
     after = percent(found.accuracy + best.gain, 1)
+    if best.forgets:
+        yield say(
+            "<b>Keep yours.</b> The best retrained model gets {} right, but it was taught to "
+            "forget your model's other classes, which this study has no images of.",
+            after,
+        )
+        return
     if not found.recommended:
         verdict = (
             "not clearly better" if best.gain > 0 else "no better" if best.high >= 0 else "worse"
