@@ -66,7 +66,8 @@ def diagnose(job: jobs.Diagnose, context: Context) -> None:
     )
 
     def answers(images: Tensor) -> Tensor:
-        logits, measured = classifier(images), attributes(images)
+        # On the CPU, since MPS pools only into cells that divide the image evenly.
+        logits, measured = classifier(images).cpu(), attributes(images.cpu())
         names[2:] = measured
         return torch.stack([predicted(logits), logits.softmax(1).amax(1), *measured.values()], 1)
 

@@ -81,7 +81,9 @@ def _zoomed(images: Tensor) -> Tensor:
     zero = torch.zeros_like(kept)
     matrices = torch.stack([kept, zero, across, zero, kept, down], 1).view(-1, 2, 3)
     grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    # Kept within the outer pixels' centres, since MPS cannot repeat the edges.
+    inside = 1 - 1 / grid.new_tensor(images.shape[:1:-1])
+    return F.grid_sample(images, grid.clamp(-inside, inside), align_corners=False)
 
 
 def trivially_augmented(images: Tensor) -> Tensor:
