@@ -23,7 +23,7 @@ def attributes(images: Tensor) -> dict[str, Tensor]:
         "brightness": brightness,
         "contrast": grey.std((1, 2, 3)) / level,
         "sharpness": fine.mean((1, 2, 3)) / coarse.mean((1, 2, 3)).clamp_min(LEAST / 100),
-        "saturation": (images - grey).abs().mean((1, 2, 3)) / level,
+        "saturation": (images.amax(1) - images.amin(1)).mean((1, 2)) / level,
         "warmth": (images[:, 0] - images[:, 2]).mean((1, 2)) / level,
         "extent": needed.to(torch.float32).mean(1),
     }

@@ -26,10 +26,13 @@ PHRASES = (
     *("showing a toy", "showing a statue", "showing a diagram", "showing a collage"),
 )
 # A phrase must fit a member better than another image in this share of all such pairs.
-LEAST_SEPARATION = 0.78
+LEAST_SEPARATION, DEVIATIONS = 0.78, 3.5
 
 
 def best_phrase(members: np.ndarray, others: np.ndarray) -> int | None:
     """From two groups' scores, a row an image and a column a phrase: the one that parts them."""
     separation = (members[:, None] > others[None]).mean((0, 1))
-    return int(separation.argmax()) if separation.max() >= LEAST_SEPARATION else None
+    # Among a hundred phrases, one would part a small group by chance.
+    spread = np.sqrt((len(members) + len(others) + 1) / (12 * len(members) * len(others)))
+    least = max(LEAST_SEPARATION, 0.5 + DEVIATIONS * spread)
+    return int(separation.argmax()) if separation.max() >= least else None

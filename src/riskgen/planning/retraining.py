@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from riskgen.errors import UserError
-from riskgen.planning.experiments import Experiments
+from riskgen.planning.experiments import Experiments, code_of
 from riskgen.planning.graph import slug
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
@@ -102,14 +102,12 @@ def _is_conditions(result: jobs.Result) -> bool:
 
 def _swept(experiments: Experiments, target: str) -> dict[tuple[str, str], jobs.Swept]:
     """The target's `conditions` rows, by experiment and name."""
-    return {
-        (each.experiment, each.method): jobs.Swept(
-            settings=experiments.study.experiments[each.experiment].methods[each.method].settings,
-            folder=each.folder,
-        )
-        for each in experiments.sweeps
-        if each.target == target
-    }
+    found = {}
+    for each in (each for each in experiments.sweeps if each.target == target):
+        row = experiments.study.experiments[each.experiment].methods[each.method]
+        swept = jobs.Swept(settings=row.settings, code=code_of(row), folder=each.folder)
+        found[each.experiment, each.method] = swept
+    return found
 
 
 def _rounds(

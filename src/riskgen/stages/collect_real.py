@@ -50,8 +50,9 @@ def export_labels(job: jobs.ExportLabels, context: Context) -> None:
             "split": split.replace({"unlabelled": "train", "unseen": "test"}),
         }
     )
-    if rows["group"].ne("").any():
-        table["group_id"] = rows["group"]
+    for column, heading in [("group", "group_id"), ("domain", "domain")]:
+        if rows[column].ne("").any():
+            table[heading] = rows[column]
     without_formulas(table).to_csv(context.draft, index=False)
 
 

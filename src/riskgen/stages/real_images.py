@@ -84,5 +84,7 @@ def diagnose(job: jobs.Diagnose, context: Context) -> None:
         rows[verdicts] = judged.table[verdicts]
         error_chance = 1 - judged.chance_of(rows["prediction"].to_numpy())
     rows["suspect"] &= ~rows["reviewed"]
-    rows["error_chance"] = np.where(rows["split"] == UNLABELLED, error_chance, np.nan)
+    rows["error_chance"] = np.where(
+        (rows["split"] == UNLABELLED) & ~rows["reviewed"], error_chance, np.nan
+    )
     rows.to_parquet(context.draft)

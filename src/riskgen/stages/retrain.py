@@ -87,7 +87,7 @@ def _trained(
     if job.conditions:
         severities = surviving_severities(job.conditions)
         alter = partial(changed_at_random, severities=severities)
-        code = map(file_hash, job.conditions.settings.own_files)
+        code = map(file_hash, job.conditions.code)
         start = fingerprint(start, severities, *code)
     lessons = {"chances": chances, "alter": alter}
     train_or_reuse(

@@ -59,7 +59,8 @@ def error_predictor(
     It also learns from the unlabelled among `real`, where the judge says what is an error.
     """
     more = real[real["split"] == UNLABELLED][:MOST_UNLABELLED]
-    wrong = np.concatenate([rows["wrong"], more["prediction"] != more["suggested"]])
+    labels = more["label"].where(more["label"] >= 0, more["suggested"])
+    wrong = np.concatenate([rows["wrong"], more["prediction"] != labels])
     reduced = cache(lambda: principal_part(features[[*rows.index, *more.index]], DIMENSIONS))
 
     def risk(seen: np.ndarray) -> np.ndarray:

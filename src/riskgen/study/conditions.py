@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from riskgen.errors import suggest
 from riskgen.study.method_settings import OWN_FUNCTION, MethodSettings
@@ -50,6 +50,13 @@ class Conditions(MethodSettings):
                     "Write one of your own as python:FILE:FUNCTION."
                 )
         return spelled
+
+    @model_validator(mode="after")
+    def _have_distinct_names(self) -> "Conditions":
+        shown = [*map(shown_name, self.names)]
+        if twice := [name for name in shown if shown.count(name) > 1]:
+            raise ValueError(f"two conditions are called '{twice[0]}'. Rename your function.")
+        return self
 
     @property
     def names(self) -> list[str]:

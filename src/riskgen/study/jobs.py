@@ -342,6 +342,7 @@ class Swept(BaseModel):
     """A `conditions` row, and the sweep that says how far each may go with the label intact."""
 
     settings: Conditions
+    code: list[Path]
     folder: Path
 
 

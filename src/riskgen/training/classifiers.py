@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor, nn
 
 from riskgen.data.dataset import Images
+from riskgen.data.view import View
 from riskgen.models.classifier import Classifier, over_images
 from riskgen.models.networks import Exported, Probe
 from riskgen.runtime.devices import Hardware
@@ -48,12 +51,20 @@ def train_classifier(
         # Spread over the domains, so that each step's batch keeps its size.
         rows = pd.concat([rows, added.assign(domain=np.resize(domains, len(added)))])
     images = Images(rows, classifier.view, cache=True)
+    # A method's image of the model's own size is framed already, and was scored as it is.
+    made = Images(rows, partial(_framed_once, classifier.view), cache=True)
+    first_made = len(rows) if added is None or "digest" in added else real_count
     labels = torch.tensor(rows["label"].to_numpy(), device=device)
     steps = recipe.steps_for(real_count, math.prod(classifier.view.size))
     recipe = recipe.model_copy(update={"steps": steps})
 
+    def pixels(batch: list[int]) -> np.ndarray:
+        if max(batch) < first_made:
+            return images[batch]
+        return np.concatenate([(images if at < first_made else made)[[at]] for at in batch])
+
     def examples(batch: list[int]) -> tuple[Tensor, Tensor]:
-        inputs, targets = to_tensor(images[batch], device), labels[batch]
+        inputs, targets = to_tensor(pixels(batch), device), labels[batch]
         if no_class is not None:
             inputs, targets = with_destroyed(inputs, targets, no_class)
         inputs = augmented(inputs, recipe.augment)
@@ -101,6 +112,10 @@ def train_classifier(
         checkpoint=checkpoint,
         accuracy=accuracy if validation is not None and len(validation) else None,
     )
+
+
+def _framed_once(view: View, image: Image.Image) -> np.ndarray:
+    return np.asarray(image) if (image.height, image.width) == view.size else view(image)
 
 
 def trains_in_bfloat16(classifier: Classifier, hardware: Hardware) -> bool:

@@ -184,7 +184,7 @@ class Real:
     def _label_views(self) -> dict[str, View]:
         rows = self._rows
         suspicion, suspect = rows["suspicion"], rows["suspect"]
-        ranked = where(rows["split"] == UNLABELLED, rows["error_chance"].fillna(0))
+        ranked = where(rows["split"] == UNLABELLED, rows["error_chance"].fillna(-1))
         doubt = "The most doubtful come first. Accept keeps the label that the image has."
         likely = "Those that the model most likely gets wrong come first."
         twins = rows["id"].isin([*self.twins["file"], *self.twins["twin"]])
