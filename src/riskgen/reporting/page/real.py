@@ -185,6 +185,7 @@ class Real:
         rows = self._rows
         suspicion, suspect = rows["suspicion"], rows["suspect"]
         ranked = where(rows["split"] == UNLABELLED, rows["error_chance"].fillna(-1))
+        waiting = ranked[~rows["reviewed"].to_numpy(bool)[ranked]]
         doubt = "The most doubtful come first. Accept keeps the label that the image has."
         likely = "Those that the model most likely gets wrong come first."
         twins = rows["id"].isin([*self.twins["file"], *self.twins["twin"]])
@@ -194,7 +195,7 @@ class Real:
                 "Test labels that look wrong", where(suspect & self._test, suspicion), about=doubt
             ),
             "first-unlabelled": View(
-                "Unlabelled images to review first", ranked[:FIRST_UNLABELLED], Need.FIRST, likely
+                "Unlabelled images to review first", waiting[:FIRST_UNLABELLED], Need.FIRST, likely
             ),
             "unlabelled": View("All unlabelled images", ranked, about=likely),
             "twins": View("Images that have a duplicate", where(twins), Need.SOON),
