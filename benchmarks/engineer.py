@@ -51,8 +51,8 @@ def corrupter() -> tuple[Callable[..., np.ndarray], list[str]]:
     with warnings.catch_warnings(action="ignore"):
         import imagecorruptions
     blur = imagecorruptions.corruptions.gaussian
-    imagecorruptions.corruptions.gaussian = lambda x, sigma, multichannel=False: blur(
-        x, sigma, channel_axis=-1 if multichannel else None
+    imagecorruptions.corruptions.gaussian = lambda x, sigma, multichannel=False, **more: blur(
+        x, sigma, channel_axis=-1 if multichannel else None, **more
     )
     return imagecorruptions.corrupt, imagecorruptions.get_corruption_names()
 
