@@ -141,8 +141,8 @@ def _about_repeats(repeats: pd.DataFrame, name: str) -> str:
         "a model that did will look better than it is."
     )
     return (
-        f"Pairs of images that repeat each other: {len(repeats)}. work/data/{name}/{TWINS_FILE} lists "
-        f"them and says which were left out.{leaked if across else ''}"
+        f"Pairs of images that repeat each other: {len(repeats)}. work/data/{name}/{TWINS_FILE} "
+        f"lists them and says which were left out.{leaked if across else ''}"
     )
 
 
