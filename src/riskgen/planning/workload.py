@@ -212,7 +212,9 @@ class Workload:
         ]
 
     def _auditing(self, job: jobs.AuditJudge) -> list[tuple[Kind, float]]:
-        small = self._card(job.data).short_side <= SMALL_SIDE
+        cards = [ClassifierCard.read(card) for card, _ in job.targets.values() if card.exists()]
+        sides = [self._card(job.data).short_side, *(min(c.conventions.view.size) for c in cards)]
+        small = max(sides) <= SMALL_SIDE
         most, tested = AUDIT_IF_SMALL if small else AUDIT_IF_LARGE, self._count(job.data, "test")
         attacked = min(most, tested)
         return self._passes(job.judge, 2 * min(most / 2, tested) + attacked * len(job.targets)) + [

@@ -36,7 +36,10 @@ def audit_judge(job: jobs.AuditJudge, context: Context) -> None:
 
 def _figures(job: jobs.AuditJudge, answers: pd.DataFrame, hardware: Hardware) -> Iterator[Figure]:
     data, judge = Dataset.load(job.data), Classifier.load(job.judge, hardware)
-    count = IMAGES_IF_SMALL if data.card.short_side <= SMALL_SIDE else IMAGES_IF_LARGE
+    # A target that enlarges small images costs as much to attack as one of large images.
+    views = (ClassifierCard.read(card).conventions.view for card, _ in job.targets.values())
+    side = max(data.card.short_side, *(min(view.size) for view in views))
+    count = IMAGES_IF_SMALL if side <= SMALL_SIDE else IMAGES_IF_LARGE
 
     def keeps(seen_by: Classifier, change: Callable[[Batch], Tensor], most: int) -> pd.Series:
         rows = data.rows("test", limit=most)
