@@ -1,5 +1,6 @@
 """Input that used to be misread in silence, or to end in a traceback."""
 
+import contextlib
 import errno
 import os
 import resource
@@ -245,9 +246,11 @@ def test_a_cut_off_download_gives_one_message_without_its_token(framing):
     )
 
     def serve():
-        with server.accept()[0] as connection:
-            connection.recv(4096)
-            connection.sendall(b"HTTP/1.1 200 OK\r\n" + head + whole[: len(whole) // 2])
+        with contextlib.suppress(OSError):  # once the server is closed
+            while True:
+                with server.accept()[0] as connection:
+                    connection.recv(4096)
+                    connection.sendall(b"HTTP/1.1 200 OK\r\n" + head + whole[: len(whole) // 2])
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, daemon=True).start()
