@@ -56,23 +56,29 @@ def random_errors(real: pd.DataFrame, features: np.ndarray) -> None:
 
 
 def planted_slices(folder: Path) -> None:
-    """A fifth of the first class's test images is darkened, and a fifth of the second's blurred."""
+    """A fifth of the first class's test images is darkened, and a fifth of the last's blurred.
+
+    Measured attributes need no judge, so none is fitted.
+    """
     changes = {
-        "darkened": lambda image: image.point(lambda value: value * 0.04),
+        "darkened": lambda image: image.point(lambda value: value * 0.015),
         "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(image.width / 25)),
     }
     with tempfile.TemporaryDirectory() as name:
         shutil.copytree(folder / "photos", (place := Path(name)) / "photos")
-        planted = {}
-        for own, how in zip(sorted(place.glob("photos/test/*")), changes, strict=False):
+        planted, classes = {}, sorted(place.glob("photos/test/*"))
+        for own, how in zip((classes[0], classes[-1]), changes, strict=True):
             for file in sorted(own.iterdir())[::5]:
                 changes[how](Image.open(file)).save(file)
                 planted[str(file.relative_to(place / "photos"))] = f"{how} {own.name}"
         model = f"{{model: 'timm:resnet18', weights: '{folder / 'model.pt'}', size: 128}}"
-        study = f"{{study: s, datasets: {{d: photos}}, classifiers: {{mine: {model}}}}}"
+        data = "{d: {path: photos, judge: none}}"
+        study = f"{{study: s, threads: 1, datasets: {data}, classifiers: {{mine: {model}}}}}"
         (place / "study.yaml").write_text(study)
         riskgen(place, "run", "study.yaml")
-        print("Planted:", pd.Series(planted).value_counts().to_dict())
+        rows = pd.read_csv(place / "results/s/real_images.csv")
+        wrong = (rows["label_name"] != rows["prediction_name"]).groupby(rows["id"].map(planted))
+        show("Planted", wrong.agg(errors="sum", images="size"))
         found = (place / "results/s/work/slices/mine.json").read_bytes()
     for each in slices.SLICES.validate_json(found):
         among = pd.Series(each.members).map(planted).value_counts().to_dict()

@@ -16,13 +16,15 @@ def attributes(images: Tensor) -> dict[str, Tensor]:
     grey = (images * images.new_tensor(LUMA).view(1, 3, 1, 1)).sum(1, keepdim=True)
     brightness = grey.mean((1, 2, 3))
     level, fine = brightness + LEAST, _detail(grey)
-    coarse = _detail(F.avg_pool2d(grey, max(1, min(grey.shape[2:]) // 32, 2)))
+    # At 32 px or so, where a file's own noise no longer passes for detail.
+    coarse = _detail(F.avg_pool2d(grey, max(1, min(grey.shape[2:]) // 32)))
+    spread = grey.std((1, 2, 3))
     cells = F.adaptive_avg_pool2d(fine.square(), CELLS).flatten(1).sort(descending=True).values
     needed = cells.cumsum(1) < MOST_OF_THE_DETAIL * cells.sum(1, keepdim=True)
     return {
         "brightness": brightness,
-        "contrast": grey.std((1, 2, 3)) / level,
-        "sharpness": fine.mean((1, 2, 3)) / coarse.mean((1, 2, 3)).clamp_min(LEAST / 100),
+        "contrast": spread / level,
+        "sharpness": coarse.square().mean((1, 2, 3)).sqrt() / spread.clamp_min(LEAST / 100),
         "saturation": (images.amax(1) - images.amin(1)).mean((1, 2)) / level,
         "warmth": (images[:, 0] - images[:, 2]).mean((1, 2)) / level,
         "extent": needed.to(torch.float32).mean(1),

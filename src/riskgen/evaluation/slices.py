@@ -18,9 +18,11 @@ WORDS = {
     "sharpness": ("blurred {}", "grainy or finely textured {}"),
     "saturation": ("colourless {}", "strongly coloured {}"),
     "warmth": ("bluish {}", "reddish {}"),
-    "extent": ("{} with a small object or little detail", "cluttered {}"),
+    "extent": ("{} with a small object or little detail", None),
     "resolution": ("low-resolution {}", "high-resolution {}"),
 }
+# Darkness and blur move the other measures too, so they win a close contest for the name.
+CAUSES, HEAD_START = ("dark {}", "blurred {}"), 1.2
 SHARES = (0.03, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33)
 RISKIEST_SHARE, OF_ONE_CLASS = 0.2, 0.85
 # Of each half's proposals, so many are put to the test.
@@ -76,14 +78,22 @@ def find_slices(
     proposed = [each._replace(confirming=each.confirming & counted) for each in proposed]
     confirmed = [each for each in proposed if _chance(each, labels, wrong) * len(proposed) < CHANCE]
 
-    def order(each: Found) -> tuple[bool, float]:
-        return each.words is None, -_excess(each.members, labels, wrong)
+    return [_narrowed(each, labels, wrong) for each in _distinct(confirmed, rows, half | ~half)]
 
-    kept, explained = [], np.zeros(len(rows), bool)
-    for each in sorted(confirmed, key=order):
-        if explained[each.members & wrong].mean() <= MOST_OVERLAP:
-            kept.append(_narrowed(each, labels, wrong))
-            explained |= each.members
+
+def _distinct(found: list[Found], rows: pd.DataFrame, seen: np.ndarray) -> list[Found]:
+    """From the clearest on the `seen` rows, less those whose errors an earlier one mostly has."""
+    labels, wrong = rows["label"].to_numpy()[seen], rows["wrong"].to_numpy()[seen]
+
+    def order(each: Found) -> tuple[bool, float]:
+        excess = _excess(each.members[seen], labels, wrong)
+        return each.words is None, -excess * (HEAD_START if each.words in CAUSES else 1)
+
+    kept, explained = [], np.zeros(len(labels), bool)
+    for each in sorted(found, key=order):
+        if explained[each.members[seen] & wrong].mean() <= MOST_OVERLAP:
+            kept.append(each)
+            explained |= each.members[seen]
     return kept
 
 
@@ -123,9 +133,9 @@ def _by_measure(rows: pd.DataFrame, side: np.ndarray) -> list[Found]:
             excesses = [_excess(values[seen] <= each, labels[seen], wrong[seen]) for each in limits]
             if max(excesses) >= LEAST_EXCESS:
                 members = scope & (values <= limits[np.argmax(excesses)])
-                ranked.append((max(excesses), Found(words, label, members, scope, ~side)))
-        ranked = sorted(ranked, key=lambda each: -each[0])[:BY_MEASURE]
-    return [found for _, found in ranked]
+                ranked.append(Found(words, label, members, scope, ~side))
+        ranked = _distinct(ranked, rows, side)[:BY_MEASURE]
+    return ranked
 
 
 def _ends(rows: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
@@ -133,6 +143,7 @@ def _ends(rows: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
     for measure, (low, high) in WORDS.items():
         if measure in rows:
             yield low, rows[measure].to_numpy(float)
+        if measure in rows and high:
             yield high, -rows[measure].to_numpy(float)
 
 
