@@ -145,7 +145,8 @@ def test_a_study_survives_a_cancelled_shard_and_equals_a_local_run():
     jobs = submissions()[before:]
     for job in jobs:
         computes = re.match(
-            "rule_(train|predict|embed|screen|generate|attack|score)", job["Comment"]
+            "rule_(train|predict|embed|screen|generate|attack|score|diagnose|find_slices)",
+            job["Comment"],
         )
         expected = ("cards", "gres:gpu:fake:1") if computes else ("main", None)
         assert (job["Partition"], job.get("TresPerJob")) == expected, job

@@ -33,6 +33,9 @@ groups:
   figure: tables
   collect_samples: reporting
   collect_retraining: reporting
+  collect_real_images: reporting
+  collect_conditions: reporting
+  export_labels: reporting
   export_failures: reporting
   provenance: reporting
   summary: reporting
