@@ -256,7 +256,9 @@ def test_a_cut_off_download_gives_one_message_without_its_token(framing):
         threading.Thread(target=serve, daemon=True).start()
         url = f"http://127.0.0.1:{server.getsockname()[1]}/a.tar.gz"
         message = refusal("run", write_yaml(study(f"{url}?token=SECRET")), INDEX)
-    assert f"{url} broke off" in message and "SECRET" not in message
+    # With no framing, only unpacking shows that the end is missing.
+    cause = "broke off" if framing == "chunked" else "is cut off or damaged"
+    assert f"{url} {cause}" in message and "SECRET" not in message
     assert not [*Path("resources").glob("[!.]*")]
 
 
