@@ -14,11 +14,10 @@ def plan_diagnoses(assets: Assets) -> dict[str, jobs.Diagnosis]:
     found = {name: _diagnosis(assets, name) for name in names}
     cards = {name: (assets.classifier(name), each.images) for name, each in found.items()}
     graph.add("collect_real_images", "", jobs.CollectRealImages(classifiers=cards))
-    for dataset in dict.fromkeys(str(study.classifiers[name].dataset) for name in names):
-        if assets.reviews:
-            graph.add(
-                "export_labels", slug(dataset), jobs.ExportLabels(data=assets.dataset(dataset))
-            )
+    if assets.reviews:
+        for dataset in dict.fromkeys(str(study.classifiers[name].dataset) for name in names):
+            export = jobs.ExportLabels(data=assets.dataset(dataset))
+            graph.add("export_labels", slug(dataset), export)
     return found
 
 

@@ -21,7 +21,8 @@ def with_unlabelled(rows: pd.DataFrame, data: Dataset, judged: Judged | None) ->
     if more.empty:
         return rows
     if judged:
-        guessed = more["id"].map(_by_id(judged, UNLABELLED)["prediction"]).fillna(NO_LABEL)
+        seen = judged.table[judged.table["split"] == UNLABELLED].set_index("id")
+        guessed = more["id"].map(seen["prediction"]).fillna(NO_LABEL)
         more = more.assign(
             label=more["label"].where(more["label"] != NO_LABEL, guessed.astype(int))
         )
@@ -53,10 +54,6 @@ def added_images(job: jobs.Retrain, data: Dataset) -> pd.DataFrame:
             f"leaves {len(rows)} unused."
         )
     return rows
-
-
-def _by_id(judged: Judged, split: str) -> pd.DataFrame:
-    return judged.table[judged.table["split"] == split].set_index("id")
 
 
 def _made(additions: jobs.Additions) -> pd.DataFrame:
