@@ -5,7 +5,8 @@ import pytest
 import torch
 from helpers import CPU, FASHION, run_study
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.methods.interface import Models
 from riskgen.models.classifier import Classifier
 from riskgen.models.clip import text_embeddings

@@ -8,8 +8,8 @@ from helpers import CPU, picture
 from PIL import Image
 from torchvision.transforms import CenterCrop, InterpolationMode, Resize
 
-from riskgen.data.dataset import Images
 from riskgen.data.images import decode, save_png
+from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.errors import UserError
 from riskgen.models.classifier import framed

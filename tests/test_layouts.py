@@ -11,8 +11,8 @@ import pytest
 from helpers import index, make_files, named, picture
 from scipy.io import savemat
 
-from riskgen.data.dataset import Images
 from riskgen.data.images import encode_png
+from riskgen.data.loader import Images
 from riskgen.errors import UserError
 from riskgen.study.jobs import Needs
 

@@ -13,9 +13,10 @@ import pytest
 from helpers import index, make_files, named, picture
 from PIL import Image
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
 from riskgen.data.images import decode, encode_png
 from riskgen.data.index import build_index
+from riskgen.data.loader import Images
 from riskgen.data.thumbnails import real_thumbnails, thumbnail
 from riskgen.errors import UserError
 from riskgen.study.datasets import DatasetSpec

@@ -8,8 +8,9 @@ import pytest
 from helpers import make_files, picture
 from PIL import Image
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
 from riskgen.data.index import build_index
+from riskgen.data.loader import Images
 from riskgen.data.thumbnails import real_thumbnails, thumbnail
 from riskgen.data.verdicts import read_reviews, read_verdicts
 from riskgen.errors import UserError

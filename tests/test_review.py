@@ -11,7 +11,7 @@ from helpers import FASHION, clothes_folder, image_times, run_study, samples
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.data.thumbnails import thumbnail
 from riskgen.data.verdicts import read_verdicts
 from riskgen.errors import UserError

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.data.verdicts import read_verdicts, verdict_files
 from riskgen.errors import UserError
 from riskgen.evaluation.claims import CHANCE

@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from riskgen.checkup.rehearsal import Rehearsal
-from riskgen.data.dataset import TABLE_FILE, UNLABELLED_FILE, Dataset, DatasetCard, Images
+from riskgen.data.dataset import TABLE_FILE, UNLABELLED_FILE, Dataset, DatasetCard
 from riskgen.data.layouts import list_dataset
+from riskgen.data.loader import Images
 from riskgen.data.thumbnails import thumbnail
 from riskgen.stages.context import Limits
 from riskgen.study import jobs

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from riskgen.checkup.trials import MOST_IMAGES, Trials
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.models.classifier import Classifier
 from riskgen.planning.costs import Costs
 from riskgen.planning.workload import DENOISE, MAKE, NAME, PASS, RULE, TRAIN, Kind, Work, Workload

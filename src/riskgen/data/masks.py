@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from riskgen.data.dataset import read_bytes
 from riskgen.data.images import as_stored
 from riskgen.data.listing import images_below
+from riskgen.data.loader import read_bytes
 from riskgen.errors import UserError
 
 _WORD = r"masks?|gt|ground[ _-]?truth|seg|segmentations?|labels?|annotations?|trimaps?|outlines?"

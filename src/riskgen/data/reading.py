@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 
 from riskgen.data import thumbnails
-from riskgen.data.dataset import NOT_DECODED, read_bytes
 from riskgen.data.depth import about_depth, white_of
 from riskgen.data.images import FULL_WHITE, as_stored, eight_bit
 from riskgen.data.left_out import Unreadable, stop_if_many
 from riskgen.data.listing import Entry
+from riskgen.data.loader import NOT_DECODED, read_bytes
 from riskgen.errors import UserError
 
 CHUNK = 256

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from riskgen.data.dataset import Dataset, DatasetCard, Images
+from riskgen.data.dataset import Dataset, DatasetCard
+from riskgen.data.loader import Images
 from riskgen.errors import UserError
 from riskgen.models.cards import Conventions, on_unit_scale
 from riskgen.models.class_order import columns_for, usual_orders

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.errors import UserError, suggest
 from riskgen.models.cards import ClassifierCard, Conventions

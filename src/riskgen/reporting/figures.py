@@ -12,7 +12,7 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.evaluation.mixing import mixing_step
 from riskgen.reporting.records import find_statistic, read_measures, target_records
 from riskgen.reporting.writers import read_table

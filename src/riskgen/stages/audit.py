@@ -7,7 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import OUTSIDE_FOLDER, Dataset, Images
+from riskgen.data.dataset import OUTSIDE_FOLDER, Dataset
+from riskgen.data.loader import Images
 from riskgen.errors import UserError
 from riskgen.evaluation.destroyed import phase_scrambled, tiles_shuffled
 from riskgen.evaluation.measures import Statistic, rate

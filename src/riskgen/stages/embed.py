@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.models.cards import BackboneCard
 from riskgen.runtime.files import content_hash
 from riskgen.runtime.seeds import fingerprint

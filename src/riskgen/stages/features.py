@@ -5,7 +5,8 @@ from contextlib import nullcontext
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images
 from riskgen.runtime.devices import Hardware

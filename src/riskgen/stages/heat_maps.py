@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.errors import UserError
 from riskgen.models.classifier import Classifier
 from riskgen.models.gradcam import gradcam, unit_range

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.methods.diagnostics import angle_curve, radius_curve
 from riskgen.methods.running import batch_of
 from riskgen.models.classifier import Classifier

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.data.thumbnails import real_thumbnails, thumbnail
 from riskgen.data.verdicts import read_verdicts
 from riskgen.evaluation import measures

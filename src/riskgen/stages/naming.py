@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.models.cards import ClassifierCard, Naming
 from riskgen.models.classifier import over_images
 from riskgen.models.naming import Namer

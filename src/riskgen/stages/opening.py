@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from riskgen.data.dataset import Dataset, DatasetCard, Images
+from riskgen.data.dataset import Dataset, DatasetCard
+from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.errors import UserError, some, suggest
 from riskgen.evaluation.readings import Evidence, Reading

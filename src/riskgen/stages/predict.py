@@ -3,7 +3,8 @@
 import pandas as pd
 import torch
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.errors import UserError
 from riskgen.evaluation.readings import Evidence, Reading
 from riskgen.evaluation.sanity import (

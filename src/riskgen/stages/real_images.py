@@ -7,7 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import REJECTED, UNLABELLED, Dataset, Images
+from riskgen.data.dataset import REJECTED, UNLABELLED, Dataset
+from riskgen.data.loader import Images
 from riskgen.evaluation.attributes import attributes
 from riskgen.evaluation.suspects import held_out_chances, suspicions
 from riskgen.models.cards import ClassifierCard

@@ -9,7 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.errors import UserError
 from riskgen.evaluation.quality import distortion
 from riskgen.evaluation.retakes import stays_wrong

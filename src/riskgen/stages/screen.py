@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.errors import UserError
 from riskgen.models.cards import BackboneCard, ClassifierCard

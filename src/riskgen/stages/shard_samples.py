@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from riskgen.data.dataset import Dataset, Images
+from riskgen.data.dataset import Dataset
+from riskgen.data.loader import Images
 from riskgen.methods.running import Samples
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.runtime.files import file_hash

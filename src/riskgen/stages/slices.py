@@ -6,7 +6,8 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import UNLABELLED, Dataset, Images
+from riskgen.data.dataset import UNLABELLED, Dataset
+from riskgen.data.loader import Images
 from riskgen.evaluation import slices
 from riskgen.evaluation.phrases import PHRASES, best_phrase
 from riskgen.evaluation.suspects import principal_part

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import Dataset, DatasetCard, Images
+from riskgen.data.dataset import Dataset, DatasetCard
 from riskgen.data.images import View, encode_png
+from riskgen.data.loader import Images
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard
 from riskgen.runtime.files import atomic

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.errors import UserError
 from riskgen.methods.conditions import under
 from riskgen.models.classifier import Classifier, predicted

@@ -22,7 +22,7 @@ from diffusers.models.embeddings import get_timestep_embedding
 from torch import Tensor, nn
 from transformers import CLIPImageProcessor, CLIPTextModel
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.models import compact
 from riskgen.models.architectures import PoolTo

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.models.classifier import Classifier, framed, over_images
 from riskgen.models.networks import Exported, Probe
 from riskgen.runtime.devices import Hardware

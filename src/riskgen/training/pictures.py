@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 from riskgen.data.view import View
 
 FRAMED, MADE, AS_IT_IS = range(3)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from riskgen.data.dataset import Images
+from riskgen.data.loader import Images
 
 EXACT_SIDE = 64  # up to this, an image that needs a close look keeps every pixel
 CLOSE_SIDE, ALTERED_SIDE, GLANCE_SIDE = 256, 160, 96
