@@ -8,6 +8,7 @@ from riskgen.data.verdicts import read_reviews, read_verdicts, verdict_files
 from riskgen.errors import UserError
 from riskgen.planning import origins
 from riskgen.planning.graph import EMBEDDINGS, Graph, slug
+from riskgen.planning.indexing import index_job
 from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.seeds import derive_seed
 from riskgen.study import jobs
@@ -68,15 +69,7 @@ class Assets:
             return self.datasets[name]
         spec = self.study.datasets[name]
         origin = origins.dataset_origin(spec.path)
-        builtin = spec.path.startswith("builtin:")
-        job = jobs.Index(
-            source=fetched(self.graph, origin),
-            spec=spec.model_copy(update={"judge": None, "holder": None}),
-            unlabelled=origins.local(spec.unlabelled) if spec.unlabelled else None,
-            reviews=self.reviews,
-            needs=jobs.Needs() if builtin else self._needs(name),
-            seed=self.study.seed,
-        )
+        job = index_job(self, name, fetched(self.graph, origin))
         output = self.datasets[name] = self.graph.add("index_data", slug(name), job)
         public = origins.PUBLIC_DATA.get(spec.path.removeprefix("download:"))
         self.category_counts[name] = len(spec.categories or []) or (public[2] if public else None)
@@ -88,23 +81,6 @@ class Assets:
             except UserError as problem:
                 self.graph.problems[output] = str(problem)
         return output
-
-    def _needs(self, dataset: str) -> jobs.Needs:
-        study = self.study
-        experiments = [each for each in study.experiments.values() if each.dataset == dataset]
-        generating = [each for each in experiments if each.kind == "generate"]
-        trained = [spec.dataset for spec in study.classifiers.values() if spec.may_train]
-        trained += [spec.train.dataset for spec in study.diffusion.values() if spec.train]
-        judge = self.judge_spec(dataset)
-        targets = [study.classifiers[name] for each in generating for name in each.targets]
-        patient = any(spec.train and spec.train.patience for spec in study.classifiers.values())
-        return jobs.Needs(
-            training=dataset in trained or any(each.retrain for each in experiments),
-            fitting=bool(generating) or bool(judge and judge[1].may_train),
-            validation=bool(generating) or patient,
-            unseen_validation=any(not spec.may_train for spec in targets),
-            trained_target=any(spec.may_train for spec in targets),
-        )
 
     def judge_spec(self, dataset: str) -> tuple[str, ClassifierSpec] | None:
         spec, default = self.study.datasets[dataset], DEFAULT_JUDGE

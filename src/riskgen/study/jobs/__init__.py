@@ -6,6 +6,7 @@ Every `Path` in a job is something it reads, which is how the workflow learns it
 # ruff: noqa: F403
 from riskgen.study.jobs.assets import *
 from riskgen.study.jobs.base import *
+from riskgen.study.jobs.data import *
 from riskgen.study.jobs.making import *
 from riskgen.study.jobs.real import *
 from riskgen.study.jobs.reporting import *

@@ -1,13 +1,10 @@
-"""Jobs that fetch, index or train the datasets and models of a study."""
+"""Jobs that fetch or train the models of a study."""
 
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
-
 from riskgen.study.backbones import Ability
 from riskgen.study.classifiers import ClassifierSpec
-from riskgen.study.datasets import DatasetSpec
 from riskgen.study.jobs.base import Job
 from riskgen.study.training import BackboneTraining, Training
 
@@ -20,28 +17,6 @@ class Download(Job):
     revision: str | None = None
     file: str | None = None  # the one file or folder wanted from the hub, or a URL's name here
     md5: str | None = None
-
-
-class Needs(BaseModel):
-    """What a study does with a dataset, which decides how far it is divided."""
-
-    training: bool = False
-    fitting: bool = False
-    validation: bool = False
-    unseen_validation: bool = False  # a ready-made target is generated for
-    trained_target: bool = False  # and one that the study trains
-
-
-class Index(Job):
-    stage = "index:index"
-    version = 3
-    source: Path
-    spec: DatasetSpec
-    needs: Needs
-    seed: int
-    unlabelled: Path | None = None
-    # By a real image's sha256: the class that the user gave it, or None to leave it out.
-    reviews: dict[str, str | None] = {}
 
 
 class Prepare(Job):
