@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from riskgen.reporting.page.judge_answers import about_judge, about_labels
 from riskgen.reporting.page.subject import Subject
 from riskgen.reporting.page.words import counted, listed, percent, plain, points, say
 
@@ -111,26 +112,8 @@ def _conditions(subject: Subject) -> Iterator[Markup]:
 
 
 def _labels(subject: Subject) -> Iterator[Markup]:
-    real = subject.real
-    suspects, in_test = real.select("suspect"), real.select("suspect-test")
-    only_test = real.only_test_labels_checked
-    checked = counted(real.labels_checked, "test label" if only_test else "label")
-    if not real.labels_checked:
-        cause = ": that needs a second model as a <code>judge</code>" if real.diagnosis else ""
-        yield say(f"The labels were not checked{cause}.")
-    elif suspects.count:
-        yield say(
-            "<b>{}</b> of {} {} wrong{}.",
-            suspects.link(),
-            checked,
-            "looks" if suspects.count == 1 else "look",
-            say(", {} in the test split", in_test.link())
-            if in_test.count and not only_test
-            else "",
-        )
-    else:
-        yield say("None of {} looks wrong.", checked)
-    if pairs := len(real.twins):
+    yield from about_labels(subject)
+    if pairs := len(subject.real.twins):
         yield say('The data has <a href="#labels">{} of duplicates</a>.', counted(pairs, "pair"))
 
 
@@ -210,18 +193,6 @@ def _made(subject: Subject) -> Iterator[Markup]:
     yield say("{}", best.warning or "That shows what can go wrong, not how often it will.")
 
 
-def _trust(subject: Subject) -> Iterator[Markup]:
-    if not (judge := subject.judge):
-        return
-    yield say(
-        'Labels are checked by <a href="#judge">the judge</a>, '
-        "a second model that gets {} of test images right.",
-        judge.ratings["real"].share,
-    )
-    if judge.faults:
-        yield say('<span class="poor">Trust it with care:</span> it {}.', listed(judge.faults[:2]))
-
-
 QUESTIONS: dict[str, Callable[[Subject], Iterator[Markup]]] = {
     "How good is it?": _accuracy,
     "Where does it fail?": _errors,
@@ -230,5 +201,5 @@ QUESTIONS: dict[str, Callable[[Subject], Iterator[Markup]]] = {
     "Is there a better model?": _better,
     "What next?": _next,
     "Can it be fooled?": _made,
-    "Who checks?": _trust,
+    "Who checks?": about_judge,
 }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import NO_LABEL, REJECTED, UNLABELLED, Dataset
+from riskgen.data.dataset import REJECTED, UNLABELLED, Dataset
 from riskgen.data.index import TWINS_FILE
 from riskgen.data.verdicts import REAL
 from riskgen.evaluation.intervals import wilson
@@ -15,20 +15,14 @@ from riskgen.evaluation.slices import SLICES, Slice
 from riskgen.models.cards import ClassifierCard
 from riskgen.reporting.page.catalogue import FACT
 from riskgen.reporting.page.image_sets import ImageSet, Need, Selection, View, named, where
+from riskgen.reporting.page.labels import UNDIAGNOSED, judges_view, label_views
 from riskgen.reporting.page.words import percent
 from riskgen.reporting.records import read_notes
 from riskgen.study import jobs
 
 MOST_IN_MATRIX, MOST_PAIRS = 20, 12
-FIRST_UNLABELLED = 100
 MOVES = ("fixed", "broke")
 SPLITS = {"train": "training", "val": "validation", REJECTED: "left out by you"}
-# What only a diagnosis records.
-UNDIAGNOSED = {
-    "suggested": NO_LABEL,
-    "suspect": False,
-    **dict.fromkeys(["confidence", "suspicion", "error_chance"], np.nan),
-}
 
 
 class Rate(NamedTuple):
@@ -82,7 +76,10 @@ class Real:
             names=self.names,
             data=self.data,
             rows=pd.DataFrame({"label": rows["label"], "answer": rows["prediction"]}),
-            views=self._error_views() | self._label_views() | self._retraining_views(),
+            views=self._error_views()
+            | label_views(rows)
+            | self._twin_views()
+            | self._retraining_views(),
             describe=self._describe,
         )
         self.select = self.images.select
@@ -183,26 +180,9 @@ class Real:
             views[key] = View(f"All: {name}", where(members))
         return views
 
-    def _label_views(self) -> dict[str, View]:
-        rows = self._rows
-        suspicion, suspect = rows["suspicion"], rows["suspect"]
-        ranked = where(rows["split"] == UNLABELLED, rows["error_chance"].fillna(-1))
-        waiting = ranked[~rows["reviewed"].to_numpy(bool)[ranked]]
-        doubt = "The most doubtful come first. Accept keeps the label that the image has."
-        likely = "Those that the model most likely gets wrong come first."
-        twins = rows["id"].isin([*self.twins["file"], *self.twins["twin"]])
-        return {
-            "suspect": View("Labels that look wrong", where(suspect, suspicion), Need.FIRST, doubt),
-            "suspect-test": View(
-                "Test labels that look wrong", where(suspect & self._test, suspicion), about=doubt
-            ),
-            "first-unlabelled": View(
-                "Unlabelled images to review first", waiting[:FIRST_UNLABELLED], Need.FIRST, likely
-            ),
-            "unlabelled": View("All unlabelled images", ranked, about=likely),
-            "twins": View("Images that have a duplicate", where(twins), Need.SOON),
-            "reviewed": View("Reviewed before this run", where(rows["reviewed"]), Need.SOON),
-        }
+    def _twin_views(self) -> dict[str, View]:
+        twins = self._rows["id"].isin([*self.twins["file"], *self.twins["twin"]])
+        return {"twins": View("Images that have a duplicate", where(twins), Need.SOON)}
 
     def _retraining_views(self) -> dict[str, View]:
         after, label = self._rows["retrained"], self._rows["label"]
@@ -216,30 +196,21 @@ class Real:
         }
 
     def _describe(self, at: np.ndarray) -> pd.DataFrame:
-        rows, classes = self._rows.iloc[at], self.names[: len(self.data.classes)]
-        label, suggested = (
-            rows["label"],
-            rows["suggested"].where(rows["suggested"] < len(classes), -1),
-        )
-        guess = suggested.mask(suggested == NO_LABEL, rows["prediction"])
-        suggestion = named(suggested, classes)
+        rows = self._rows.iloc[at]
+        rows = rows.assign(**judges_view(rows, self.data))
         after = named(rows["retrained"], self.names)
         moved = (after != "") & (rows["retrained"] != rows["prediction"])
         facts = {
             f"{self.name} says": named(rows["prediction"], self.names) + _sure(rows["confidence"]),
             **{f"{name} says": answers for name, answers in self._others(rows["id"]).items()},
             f"Retrained {self.name} says": after,
-            "The judge says": suggestion,
             "Split": rows["split"].replace(SPLITS),
             "Domain": rows["domain"],
         }
-        doubted = (rows["suspect"] | (label == NO_LABEL)) & (suggestion != "")
         return rows.assign(
             name=rows["id"],
             given=rows["given_label"],
-            proposed=label.mask(label == NO_LABEL, guess.where(guess.isin(self.data.labels), -1)),
-            suggested=suggested,
-            note=("judge: " + suggestion).where(doubted, ("retrained: " + after).where(moved, "")),
+            note=rows["note"].mask((rows["note"] == "") & moved, "retrained: " + after),
             **{FACT + heading: values for heading, values in facts.items()},
         )
 
