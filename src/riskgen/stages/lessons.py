@@ -8,8 +8,22 @@ from scipy.special import softmax
 
 from riskgen.data.dataset import NO_LABEL, UNLABELLED, Dataset
 from riskgen.errors import UserError
+from riskgen.stages.classifiers import training_rows
 from riskgen.stages.judged import Judged
 from riskgen.study import jobs
+from riskgen.study.training import Training
+
+
+def training_data(
+    job: jobs.Retrain, data: Dataset, recipe: Training
+) -> tuple[pd.DataFrame, np.ndarray | None]:
+    """Return the real images to train on, and their soft labels if the judge has a say in any."""
+    judged, rows = Judged.read(job.judged), training_rows(job.base, data, recipe)
+    if job.unlabelled:
+        rows = with_unlabelled(rows, data, judged)
+    if judged and (recipe.judges_share or UNLABELLED in set(rows["split"])):
+        return rows, soft_labels(rows, judged, recipe.judges_share)
+    return rows, None
 
 
 def with_unlabelled(rows: pd.DataFrame, data: Dataset, judged: Judged | None) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import UNLABELLED, Dataset
+from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.checkpoints import save_weights
@@ -18,10 +18,9 @@ from riskgen.models.networks import build_untrained, trainable
 from riskgen.models.saving import WEIGHTS_FILE, save_as_loaded
 from riskgen.runtime.files import file_hash
 from riskgen.runtime.seeds import fingerprint
-from riskgen.stages.classifiers import own_recipe, train_or_reuse, training_rows
+from riskgen.stages.classifiers import own_recipe, train_or_reuse
 from riskgen.stages.context import Context
-from riskgen.stages.judged import Judged
-from riskgen.stages.lessons import added_images, soft_labels, with_unlabelled
+from riskgen.stages.lessons import added_images, training_data
 from riskgen.stages.opening import open_classifier
 from riskgen.stages.predict import classify
 from riskgen.stages.sources import size_before_enlarging
@@ -74,13 +73,8 @@ def _trained(
     classifier, start, recipe = _starting_point(job, original, data, context)
     recipe = recipe.changed_by(job.recipe)
     recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
-    judged = Judged.read(job.judged)
-    rows = training_rows(job.base, data, recipe)
-    if job.unlabelled:
-        rows = with_unlabelled(rows, data, judged)
-    chances = None
-    if judged and (recipe.judges_share or UNLABELLED in set(rows["split"])):
-        chances = soft_labels(rows, judged, recipe.judges_share)
+    rows, chances = training_data(job, data, recipe)
+    if chances is not None:
         start = fingerprint(start, hashlib.sha256(chances.round(2).tobytes()).hexdigest())
     alter: Callable[[Tensor], Tensor] | None = None
     file_size = None
