@@ -41,7 +41,8 @@ class Dataset:
     thumbnails, and `fitting`: whether it is one of `validation()`. Where a person has `reviewed` an
     image, `label` is theirs and `given_label` the dataset's, or its split is "rejected". The RGB
     values of a small image from an archive also lie in its file as they are, from `decoded_at`.
-    Images that are not independent, being twins or of one group, share a `unit`.
+    Images that are not independent, being twins or of one group, share a `unit`. A test image is
+    `related` if the user's own training or validation split had an image of its unit.
 
     `unlabelled` has the same columns, with the split "unlabelled" and, until reviewed, label -1.
     """

@@ -87,7 +87,7 @@ def build_index(
         notes.append(_about_repeats(repeats, name))
     unread = max(0, others.total() - sample) if sample else 0
     unlabelled, known = new_pictures(unlabelled, table, small_copies, job.seed)
-    unlabelled["unit"] = unlabelled["digest"]
+    unlabelled = unlabelled.assign(unit=unlabelled["digest"], related=False)
     if len(known):
         notes.append(
             f"Unlabelled images that repeat another: {len(known)}. They are left "

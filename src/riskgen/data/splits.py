@@ -49,6 +49,8 @@ def divide(
     if "unit" in table:
         notes += _about_groups(table, given, grouping, spec)
     table["unit"] = unit_names(table, linked)
+    seen = table["unit"][given.isin(["train", "val"]) & (table["split"] != "test")]
+    table["related"] = (table["split"] == "test") & table["unit"].isin(seen)
     if searched:
         table, twins = twins_on_one_side(table, given, pairs)
         repeats = pd.concat([repeats, twins])
