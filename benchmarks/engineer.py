@@ -1,7 +1,7 @@
 """From `riskgen init` to the report on an engineer's photos, and what the new weights are worth.
 
-`python benchmarks/engineer.py scenes FOLDER` (or `cifar10`). A FOLDER that has been run is only
-measured again. The corruptions need `pip install imagecorruptions`.
+`python benchmarks/engineer.py scenes FOLDER` (or `solar` or `cifar10`). A FOLDER that has been run
+is only measured again. The corruptions need `pip install imagecorruptions`.
 """
 
 import json
@@ -19,7 +19,7 @@ import timm
 import torch
 from check_estimate import checked_and_run
 from common import riskgen, show
-from engineer_data import SIZE, labelled, outputs, write_model, write_photos
+from engineer_data import SIZE, labelled, outputs, write_model, write_photos, write_tuned_model
 from PIL import Image
 
 CORRUPTIONS_AN_IMAGE, SEVERITY = 3, 3
@@ -29,7 +29,7 @@ UNLIKE = ["snow", "frost", "fog", "elastic_transform", "glass_blur", "zoom_blur"
 
 def run(name: str, folder: Path) -> None:
     write_photos(name, folder)
-    write_model(folder)
+    (write_tuned_model if name == "solar" else write_model)(folder)
     model = ["timm:resnet18", "--weights", "model.pt", "--size", str(SIZE)]
     _, writing = riskgen(folder, "init", "photos", *model, "--unlabelled", "inbox")
     times = checked_and_run(folder, "study.yaml")
@@ -59,7 +59,7 @@ def corrupter() -> tuple[Callable[..., np.ndarray], list[str]]:
 
 def measure(folder: Path) -> None:
     root, (corrupt, names) = folder / "results/photos", corrupter()
-    images, labels = labelled(folder / "photos/test")
+    images, labels = labelled(folder, "test")
     np.random.seed(0)
     kinds = np.resize(names, len(images) * CORRUPTIONS_AN_IMAGE)
     corrupted = [
