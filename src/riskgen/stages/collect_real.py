@@ -1,11 +1,10 @@
-"""The tables about real images: real_images.csv, conditions.csv and the corrected labels."""
+"""The tables about real images: real_images.csv and the corrected labels."""
 
 import numpy as np
 import pandas as pd
 
 from riskgen.data.dataset import NO_LABEL, REJECTED, Dataset
 from riskgen.data.spreadsheet import without_formulas
-from riskgen.evaluation.intervals import wilson
 from riskgen.models.cards import ClassifierCard
 from riskgen.stages.context import Context
 from riskgen.study import jobs
@@ -14,10 +13,6 @@ REAL_COLUMNS = [
     *("file", "split", "classifier", "label_name", "prediction_name", "suggested_name"),
     *("suspicion", "suspect", "error_chance", "confidence", "given_label_name", "reviewed"),
     *("id", "sha256"),
-]
-CONDITION_COLUMNS = [
-    *("experiment", "method", "target", "condition", "severity", "class", "images", "errors"),
-    *("error", "low", "high", "label_survives"),
 ]
 
 
@@ -54,29 +49,6 @@ def export_labels(job: jobs.ExportLabels, context: Context) -> None:
         if rows[column].ne("").any():
             table[heading] = rows[column]
     without_formulas(table).to_csv(context.draft, index=False)
-
-
-def collect_conditions(job: jobs.CollectConditions, context: Context) -> None:
-    """An empty class stands for all of them."""
-    parts = []
-    for each in job.sweeps:
-        rows = pd.read_parquet(each.folder / "answers.parquet")
-        names = np.array(ClassifierCard.read(job.classifiers[each.target]).class_names)
-        clean = rows.drop_duplicates(["condition", "source_id"])
-        rows = pd.concat([clean.assign(severity=0, prediction=clean["source_prediction"]), rows])
-        rows = rows.assign(
-            wrong=rows["prediction"] != rows["label"], **{"class": names[rows["label"]]}
-        )
-        cells = pd.concat([rows.assign(**{"class": ""}), rows]).groupby(
-            ["condition", "class", "severity"]
-        )
-        table = cells["wrong"].agg(images="size", errors="sum", error="mean").reset_index()
-        table[["low", "high"]] = list(map(wilson, table["errors"], table["images"]))
-        survival = pd.read_parquet(each.folder / "survival.parquet")
-        if len(survival):
-            table = table.merge(survival.rename(columns={"survives": "label_survives"}), "left")
-        parts.append(table.assign(**each.model_dump()).reindex(columns=CONDITION_COLUMNS))
-    without_formulas(pd.concat(parts)).to_csv(context.draft, index=False, float_format="%.4g")
 
 
 def _files(rows: pd.DataFrame) -> "pd.Series[str]":

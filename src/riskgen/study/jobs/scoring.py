@@ -60,7 +60,7 @@ class Sweep(BaseModel):
 
 
 class CollectConditions(Job):
-    stage = "collect_real:collect_conditions"
+    stage = "collect_conditions:collect_conditions"
     sweeps: list[Sweep]
     classifiers: dict[str, Path]
 
