@@ -16,10 +16,11 @@ dependencies:
       - numpy==2.4.6
       - onnxruntime==1.32.0
       - open_clip_torch==4.3.0
+      - opencv-python-headless==5.1.0.95
       - openpyxl==3.1.5
       - pandas==3.1.2
+      - pi-heif==1.4.0
       - pillow==13.0.0
-      - pillow-heif==1.9.0
       - pyarrow==27.0.0
       - pyautoattack==0.2.0
       - pydantic==2.14.4
