@@ -13,7 +13,7 @@ from torch.jit._script import script
 from torch.jit._serialization import load
 
 from riskgen.evaluation.distances import frechet_distance, kernel_distance
-from riskgen.evaluation.intervals import wilson
+from riskgen.evaluation.intervals import rate_interval
 from riskgen.evaluation.measures import distances
 from riskgen.evaluation.mixing import mixing_step
 from riskgen.evaluation.quality import distortion
@@ -68,12 +68,12 @@ def test_inception_features_are_clean_fids_on_a_stand_in_network(monkeypatch):
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 10), (3, 7), (64, 64), (150, 20_000)])
-def test_wilsons_interval_ends_where_the_score_test_begins_to_reject(count, total):
-    low, high = wilson(count, total)
-    assert 0 <= low <= count / total <= high <= 1 and low < high
-    for end in (low, high):
-        deviation = (total * end * (1 - end)) ** 0.5
-        assert abs(count - total * end) == pytest.approx(stats.norm.ppf(0.975) * deviation)
+def test_independent_images_get_the_clopper_pearson_interval(count, total):
+    hits = pd.Series(np.arange(total) < count)
+    expected = stats.binomtest(count, total).proportion_ci(method="exact")
+    assert rate_interval(hits) == pytest.approx(tuple(expected))
+    copies = hits.repeat(5)
+    assert rate_interval(copies, copies.index.to_series()) == pytest.approx(tuple(expected))
 
 
 def test_distortion_is_per_image():

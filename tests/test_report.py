@@ -93,9 +93,7 @@ def test_the_first_screen_answers_and_the_terminal_gets_the_same(root, report):
     rows, said = real_test_images(root), answers(report)
     expect(report.locator("#summary dd:visible").nth(5)).to_be_in_viewport(ratio=1)
     good, fails, conditions, labels, better, step, fooled, _ = said.values()
-    low, high = scipy.stats.binomtest(int((~rows["wrong"]).sum()), 100).proportion_ci(
-        method="wilson"
-    )
+    low, high = scipy.stats.binomtest(int((~rows["wrong"]).sum()), 100).proportion_ci()
     assert f"“{ODD}” gets {100 - rows['wrong'].sum():.1f}% of 100 real test images" in good
     assert f"{100 * low:.0f}% to {100 * high:.0f}%" in good
     assert f"{rows['wrong'].sum()} errors" in fails and "noise" in conditions and step

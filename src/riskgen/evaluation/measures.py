@@ -1,13 +1,14 @@
 """From one set's scored records to its rates and means, a row for each."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from riskgen.evaluation.distances import frechet_distance, kernel_distance, real_floor, spread
-from riskgen.evaluation.intervals import wilson
+from riskgen.evaluation.intervals import rate_interval
 from riskgen.evaluation.patterns import confusions, rank_correlation
 
 
@@ -24,33 +25,37 @@ class Statistic(NamedTuple):
     note: str = ""
 
 
-def rate(classifier: str, measure: str, hits: "pd.Series[bool]") -> Statistic:
+def rate(
+    classifier: str, measure: str, hits: "pd.Series[bool]", units: pd.Series | None = None
+) -> Statistic:
+    """Give the share of hits in percent. `units` has at least the index of `hits`."""
     count, total = int(hits.sum()), len(hits)
     if not total:
         return Statistic(classifier, measure, note="no such images")
-    low, high = wilson(count, total)
+    low, high = rate_interval(hits, None if units is None else units[hits.index])
     return Statistic(classifier, measure, 100 * count / total, 100 * low, 100 * high, count, total)
 
 
 def rates_and_means(records: pd.DataFrame) -> Iterator[Statistic]:
     for key, rows in records.groupby("classifier", sort=False):
         name, wrong = str(key), rows["prediction"] != rows["label"]
-        yield rate(name, "error", wrong)
-        yield rate(name, "accuracy", ~wrong)
+        rate_of = partial(rate, name, units=rows["unit"])
+        yield rate_of("error", wrong)
+        yield rate_of("accuracy", ~wrong)
         is_copy = rows["copy_of"] != ""
-        yield rate(name, "copies", is_copy)
+        yield rate_of("copies", is_copy)
         if rows["kept"].notna().any():
-            yield rate(name, "verified", verified := rows["verified"].fillna(False))
-            yield rate(name, "distinct", verified & ~is_copy)
-            yield rate(name, "agreement", rows["kept"].dropna())
+            yield rate_of("verified", verified := rows["verified"].fillna(False))
+            yield rate_of("distinct", verified & ~is_copy)
+            yield rate_of("agreement", rows["kept"].dropna())
         for measure in ("lasting", "shared"):
             if rows[measure].notna().any():
-                yield rate(name, measure, rows[measure].fillna(False))
+                yield rate_of(measure, rows[measure].fillna(False))
         yield Statistic(name, "seconds", rows["seconds"].mean(), total=len(rows))
         if rows["source_prediction"].notna().all():
             first_correct = rows["source_prediction"] == rows["label"]
-            yield rate(name, "clean_accuracy", first_correct)
-            yield rate(name, "error_on_correct", wrong[first_correct])
+            yield rate_of("clean_accuracy", first_correct)
+            yield rate_of("error_on_correct", wrong[first_correct])
             yield _psnr(name, rows["psnr"])
             yield Statistic(name, "ssim", 100 * rows["ssim"].mean(), total=len(rows))
             levels = 255 * rows["linf"]

@@ -68,7 +68,7 @@ def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
         table.columns.insert(0, ("Recipe",))
         for row, used in zip(table.entries, recipes, strict=True):
             row.insert(0, Entry(text=", ".join(used) or "-"))
-        table.notes.append("Beside each rate: its count and its 95% Wilson interval.")
+        table.notes.append("Beside each rate: its count and its 95% interval.")
         return table
     is_companion = job.published or job.name.endswith("-lasting")
     table.section = "companions" if is_companion else "paper"

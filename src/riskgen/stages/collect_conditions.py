@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from riskgen.data.spreadsheet import without_formulas
-from riskgen.evaluation.intervals import wilson
+from riskgen.evaluation.intervals import rate_interval
 from riskgen.models.cards import ClassifierCard
 from riskgen.stages.context import Context
 from riskgen.study import jobs
@@ -30,7 +30,7 @@ def collect_conditions(job: jobs.CollectConditions, context: Context) -> None:
             ["condition", "class", "severity"]
         )
         table = cells["wrong"].agg(images="size", errors="sum", error="mean").reset_index()
-        table[["low", "high"]] = list(map(wilson, table["errors"], table["images"]))
+        table[["low", "high"]] = [rate_interval(own["wrong"], own["source_id"]) for _, own in cells]
         survival = pd.read_parquet(each.folder / "survival.parquet")
         if len(survival):
             table = table.merge(survival.rename(columns={"survives": "label_survives"}), "left")

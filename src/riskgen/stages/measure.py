@@ -25,7 +25,10 @@ def measure(job: jobs.Measure, context: Context) -> None:
     own["copy_of"] = "" if job.clean_scores else _copies(own, data, job.data)
     records = records.merge(own[["sample_id", "copy_of"]], on="sample_id")
 
-    statistics = list(measures.rates_and_means(records))
+    # Images that were made from one patient's are no more independent than those.
+    unit_of = data.table.drop_duplicates("id").set_index("id")["unit"]
+    units = records["source_id"].map(unit_of).fillna(records["sample_id"])
+    statistics = list(measures.rates_and_means(records.assign(unit=units)))
     if not job.clean_scores:
         statistics.append(measures.confusion_match(own, real[real["split"] == "test"]))
     context.draft.mkdir()

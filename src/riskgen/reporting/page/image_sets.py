@@ -69,11 +69,16 @@ class ImageSet:
     views: dict[str, View]
     describe: Callable[[np.ndarray], pd.DataFrame]
 
-    def select(self, view: str, severity: int | None = None, **equal: object) -> Selection:
-        """The images of a view that have these values, and at most this severity."""
+    def positions(self, view: str, **equal: object) -> np.ndarray:
+        """Find the images of a view that have these values."""
         at = self.views[view].rows
         for column, value in equal.items():
             at = at[self.rows[column].to_numpy()[at] == value]
+        return at
+
+    def select(self, view: str, severity: int | None = None, **equal: object) -> Selection:
+        """The images of a view that have these values, and at most this severity."""
+        at = self.positions(view, **equal)
         filters = {"set": self.id, "view": view, **equal}
         if severity:
             at = at[self.rows["severity"].to_numpy()[at] <= severity]

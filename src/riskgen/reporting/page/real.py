@@ -10,7 +10,7 @@ import pandas as pd
 from riskgen.data.dataset import REJECTED, UNLABELLED, Dataset
 from riskgen.data.index import TWINS_FILE
 from riskgen.data.verdicts import REAL
-from riskgen.evaluation.intervals import wilson
+from riskgen.evaluation.intervals import rate_interval
 from riskgen.evaluation.slices import SLICES, Slice
 from riskgen.models.cards import ClassifierCard
 from riskgen.reporting.page.catalogue import FACT
@@ -31,14 +31,11 @@ class Rate(NamedTuple):
     name: str
     wrong: Selection
     images: Selection
+    interval: tuple[float, float]
 
     @property
     def share(self) -> float:
         return self.wrong.count / self.images.count
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return wilson(self.wrong.count, self.images.count)
 
 
 def real_table(model: jobs.Model, diagnosis: jobs.Diagnosis | None) -> pd.DataFrame:
@@ -84,9 +81,9 @@ class Real:
         )
         self.select = self.images.select
 
-    @property
+    @cached_property
     def overall(self) -> Rate:
-        return Rate("", self.select("wrong"), self.select("test"))
+        return self._rate("", "test", "wrong")
 
     @property
     def labels_checked(self) -> int:
@@ -107,7 +104,7 @@ class Real:
         """From the one with the largest share of errors."""
         shares = self._wrong[self._test].groupby(self._rows["label"]).mean()
         return [
-            Rate(self.names[k], self.select("wrong", label=k), self.select("test", label=k))
+            self._rate(self.names[k], "test", "wrong", label=k)
             for k in shares.sort_values(ascending=False, kind="stable").index
         ]
 
@@ -143,19 +140,23 @@ class Real:
     @property
     def groups(self) -> list[tuple[Rate, Slice]]:
         return [
-            (self._rate(each.name, f"group-{number}"), each)
+            (self._rate(each.name, f"group-{number}", f"group-{number}-wrong"), each)
             for number, each in enumerate(self._slices, 1)
         ]
 
     @property
     def domains(self) -> list[Rate]:
-        return [self._rate(each, f"domain-{each}") for each in self._domains]
+        return [
+            self._rate(each, f"domain-{each}", f"domain-{each}-wrong") for each in self._domains
+        ]
 
     def with_ids(self, ids: pd.Series) -> pd.DataFrame:
         return self._rows.set_index("id").loc[ids].reset_index()
 
-    def _rate(self, name: str, view: str) -> Rate:
-        return Rate(name, self.select(f"{view}-wrong"), self.select(view))
+    def _rate(self, name: str, view: str, errors: str, **equal: object) -> Rate:
+        at = self.images.positions(view, **equal)
+        interval = rate_interval(self._wrong.iloc[at], self._rows["unit"].iloc[at])
+        return Rate(name, self.select(errors, **equal), self.select(view, **equal), interval)
 
     def _error_views(self) -> dict[str, View]:
         rows, wrong, test = self._rows, self._wrong, self._test

@@ -67,7 +67,7 @@ class CollectConditions(Job):
 
 class Measure(Job):
     stage = "measure:measure"
-    version = 3
+    version = 4
     scores: Path
     target: str
     unseen: list[str]  # the other classifiers that scored the images and had no part in them
