@@ -1,7 +1,9 @@
 """A network's embeddings of images, kept on disk under the hash of each image's pixels."""
 
 import hashlib
+import logging
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ from torch import Tensor
 
 from riskgen.runtime.files import atomic
 
+log = logging.getLogger(__name__)
 Embed = Callable[[Tensor], Tensor]
 # So that a killed job loses little.
 MOST_UNSAVED = 2048
@@ -21,7 +24,7 @@ MOST_UNSAVED = 2048
 
 @contextmanager
 def remembered(embed: Embed, folder: Path) -> Iterator[Embed]:
-    """`embed`, which now computes only what no job has left in `folder`. It gives no gradients."""
+    """Yield `embed` without gradients, computing only what no job has left whole in `folder`."""
     cache = _Cache(embed, folder)
     yield cache
     cache.save()
@@ -31,46 +34,63 @@ class _Cache:
     """Each job adds files of its own and changes none, so jobs need no lock."""
 
     def __init__(self, embed: Embed, folder: Path) -> None:
-        self._embed, self._folder = embed, folder
+        self._embed, self._folder, self._has_warned = embed, folder, False
         self._unsaved: dict[bytes, np.ndarray] = {}
-        self._stored: dict[bytes, tuple[safe_open, int]] = {}
-        for file in sorted(folder.glob("[!.]*.safetensors")):
-            self._open(file)
+        # A key has several places once a damaged vector has been computed again.
+        self._stored: dict[bytes, list[tuple[safe_open, int, int]]] = {}
+        with suppress(OSError):
+            for file in sorted(folder.glob("[!.]*.safetensors")):
+                self._open(file)
 
     def __call__(self, images: Tensor) -> Tensor:
         keys = [_key(image) for image in images.detach().cpu().contiguous().numpy()]
-        new = {key: at for at, key in enumerate(keys) if self._find(key) is None}
-        if new:
+        vectors = {key: self._find(key) for key in keys}
+        if new := {key: at for at, key in enumerate(keys) if vectors[key] is None}:
             computed = self._embed(images[list(new.values())]).detach().cpu().numpy()
             self._unsaved.update(zip(new, computed, strict=True))
-        found = torch.from_numpy(np.array([self._find(key) for key in keys]))
+            vectors.update(zip(new, computed, strict=True))
         if len(self._unsaved) >= MOST_UNSAVED:
             self.save()
-        return found.to(images.device)
+        return torch.from_numpy(np.array([vectors[key] for key in keys])).to(images.device)
 
     def save(self) -> None:
-        if not self._unsaved:
+        if not (unsaved := self._unsaved):
             return
-        keys = np.frombuffer(b"".join(self._unsaved), np.uint8).reshape(len(self._unsaved), -1)
-        page = {"keys": keys, "vectors": np.stack([*self._unsaved.values()])}
-        with atomic(file := self._folder / f"{uuid.uuid4().hex}.safetensors") as draft:
-            # Not `save_file`, whose files only their owner can read.
-            draft.write_bytes(save(page))
         self._unsaved = {}
-        self._open(file)
+        page = {
+            "keys": np.frombuffer(b"".join(unsaved), np.uint8).reshape(len(unsaved), -1),
+            "vectors": np.stack([*unsaved.values()]),
+            "checksums": np.array([_checksum(*each) for each in unsaved.items()], np.uint32),
+        }
+        try:
+            with atomic(file := self._folder / f"{uuid.uuid4().hex}.safetensors") as draft:
+                # Not `save_file`, whose files only their owner can read.
+                draft.write_bytes(save(page))
+        except OSError as error:
+            if not self._has_warned:
+                log.warning("Going on without keeping embeddings in %s: %s", self._folder, error)
+            self._has_warned = True
+        else:
+            self._open(file)
 
     def _open(self, file: Path) -> None:
-        # Cut short when a machine went down, or just cleaned away: they are computed again.
-        with suppress(SafetensorError, FileNotFoundError):
+        # What was cut short, cleaned away or written without checksums is computed again.
+        with suppress(SafetensorError, OSError, ValueError, TypeError):
             page = safe_open(file, "numpy")
-            keys = map(bytes, page.get_tensor("keys"))
-            self._stored |= {key: (page, row) for row, key in enumerate(keys)}
+            entries = zip(page.get_tensor("keys"), page.get_tensor("checksums"), strict=True)
+            for row, (key, checksum) in enumerate(entries):
+                self._stored.setdefault(bytes(key), []).append((page, row, int(checksum)))
 
     def _find(self, key: bytes) -> np.ndarray | None:
-        if key in self._stored:
-            page, row = self._stored[key]
-            return page.get_slice("vectors")[row]
+        for page, row, checksum in self._stored.get(key, ()):
+            with suppress(SafetensorError):
+                if _checksum(key, vector := page.get_slice("vectors")[row]) == checksum:
+                    return vector
         return self._unsaved.get(key)
+
+
+def _checksum(key: bytes, vector: np.ndarray) -> int:
+    return zlib.crc32(key + vector.dtype.str.encode() + vector.tobytes())
 
 
 def _key(image: np.ndarray) -> bytes:
