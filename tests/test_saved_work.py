@@ -1,7 +1,11 @@
 """Work that is left out to save time must change no answer."""
 
+import errno
+import os
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +22,7 @@ from torch import nn
 
 from riskgen.data.view import View
 from riskgen.models.cards import Conventions, Naming
-from riskgen.models.int8 import Int8Linear
+from riskgen.models.int8 import Int8Linear, to_int8, weight_levels
 from riskgen.models.naming import Namer, NamingJudge
 from riskgen.models.probe import Probe
 from riskgen.runtime import store
@@ -94,14 +98,67 @@ def test_remembered_embeddings_are_the_computed_ones_whatever_was_lost(seed, mon
     job([list(range(20))])
 
 
+def test_no_damaged_byte_of_the_cache_changes_an_embedding():
+    images, asked = torch.rand(2, 3, 1, 1), []
+
+    def job():
+        asked.clear()
+        with remembered(lambda x: asked.append(len(x)) or x.flatten(1), Path("cache")) as cached:
+            assert cached(images).equal(images.flatten(1))
+        return sum(asked)
+
+    job()
+    (page,) = Path("cache").iterdir()
+    whole = page.read_bytes()
+    for at in range(len(whole)):
+        shutil.rmtree("cache")
+        Path("cache").mkdir()
+        page.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        assert job() and not job(), "it is computed again, and only once"
+
+
+def test_a_full_cache_disk_only_costs_time(monkeypatch, caplog):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("riskgen.runtime.embeddings.MOST_UNSAVED", 2)
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with remembered(lambda x: x.flatten(1), Path("cache")) as cached:
+        for images in torch.rand(3, 3, 3, 1, 1):
+            assert cached(images).equal(images.flatten(1))
+    assert caplog.text.count("No space left") == 1 and not [*Path("cache").iterdir()]
+
+
 needs_avx2 = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
 
 
+LARGEST_PRODUCTS = """
+import torch
+from riskgen.models.int8 import to_int8
+blocks = torch.nn.ModuleList([torch.nn.Linear(384, 8, bias=False)])
+torch.nn.init.ones_(blocks[0].weight)
+to_int8(blocks)
+print(blocks[0].levels, round(float(blocks[0](torch.ones(1, 4, 384)).min())))
+"""
+
+
 @needs_avx2
-def test_the_largest_integers_do_not_overflow():
-    layer, tokens = nn.Linear(256, 8, bias=False), torch.ones(1, 4, 256)
-    nn.init.ones_(layer.weight)
-    torch.testing.assert_close(Int8Linear(layer)(tokens), torch.full((1, 4, 8), 256.0))
+def test_the_largest_integers_do_not_overflow(capsys):
+    exec(LARGEST_PRODUCTS)
+    levels, product = capsys.readouterr().out.split()
+    assert product == "384"
+    if torch.cpu.get_capabilities().get("avx512_vnni") and "ONEDNN_MAX_CPU_ISA" not in os.environ:
+        assert levels == "126"
+    held_back = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    command = [sys.executable, "-c", LARGEST_PRODUCTS]
+    assert subprocess.check_output(command, env=held_back, text=True) == "63 384\n"
+
+
+def test_a_torch_without_onednns_operators_keeps_floats_and_says_so(monkeypatch, caplog):
+    monkeypatch.setattr(torch.ops, "onednn", object())
+    monkeypatch.setattr("riskgen.models.int8.weight_levels", weight_levels.__wrapped__)
+    to_int8(blocks := nn.ModuleList([nn.Linear(4, 4)]))
+    assert type(blocks[0]) is nn.Linear and "runs in floats" in caplog.text
 
 
 @needs_avx2
@@ -112,7 +169,7 @@ def test_integers_match_floats_beside_a_huge_token_and_in_any_batch(dtype):
     tokens[0, 0] *= 1000
     tokens[0, 1] = 0
     expected = layer(tokens).detach()
-    quick = Int8Linear(layer.to(dtype).requires_grad_(False))
+    quick = Int8Linear(layer.to(dtype).requires_grad_(False), weight_levels())
     found = quick(tokens.to(dtype))
     assert ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.03
     assert quick(tokens[2:].to(dtype)).equal(found[2:])

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from riskgen.models.int8 import to_int8
+from riskgen.models.int8 import FULL_RANGE, Int8Linear, to_int8
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.embeddings import Embed, remembered
 from riskgen.runtime.files import WEIGHT_SUFFIXES, signature
@@ -30,7 +30,7 @@ class Embedder(nn.Module):
         return next(self.trunk.parameters()).dtype
 
     def forgo_gradients(self, hardware: Hardware) -> None:
-        """In return it computes in integers, where that is quicker."""
+        """Give up gradients in order to compute in integers, where that is quicker."""
         if type(self.trunk).__name__ in GOOD_IN_INT8 and hardware.suits_int8(self.trunk):
             to_int8(self.trunk)
 
@@ -39,7 +39,7 @@ class Embedder(nn.Module):
 
     @contextmanager
     def remembering(self, folder: Path) -> Iterator[None]:
-        """Within this, an image that any job has embedded is read from `folder`."""
+        """Within this block, an image that any job has embedded is read from `folder`."""
         try:
             with remembered(self._compute, folder / self._identity()) as self._cache:
                 yield
@@ -57,5 +57,7 @@ class Embedder(nn.Module):
             if file.suffix in WEIGHT_SUFFIXES or file.name == "config.json"
         ]
         layers = sorted({type(layer).__name__ for layer in self.modules()})
+        ranges = {each.levels for each in self.modules() if isinstance(each, Int8Linear)}
+        layers += map(str, ranges - {FULL_RANGE})
         device = next(self.trunk.parameters()).device.type
         return fingerprint(EMBEDDING_VERSION, files, layers, str(self.dtype), device)[:16]

@@ -1,12 +1,17 @@
-"""A transformer's linear layers in 8-bit integers, for a network that gives no gradients."""
+"""Runs a transformer's linear layers in 8-bit integers, where no gradients are needed."""
+
+import logging
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
+log = logging.getLogger(__name__)
+
 # Not 127: in bfloat16 a token's largest value, over its own step, could round up to 128.
 TOKEN_LEVELS = 126
-# Without VNNI, oneDNN adds each pair of products in 16 bits, which larger weights would overflow.
-WEIGHT_LEVELS = 126 if torch.cpu.get_capabilities().get("avx512_vnni") else 63
+# Without VNNI, oneDNN adds each pair of products in 16 bits, which the full range would overflow.
+FULL_RANGE, HALF_RANGE = 126, 63
 # oneDNN takes the tokens unsigned.
 ZERO = 128
 
@@ -16,9 +21,10 @@ class Int8Linear(nn.Module):
     few huge tokens of a vision transformer do not flatten the rest.
     """
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layer: nn.Linear, levels: int) -> None:
         super().__init__()
-        weight, step = _rounded(layer.weight.detach().float(), WEIGHT_LEVELS)
+        self.levels = levels
+        weight, step = _rounded(layer.weight.detach().float(), levels)
         packed, step = torch.ops.onednn.qlinear_prepack(weight, None), step.flatten()
         self._weight = {
             "qw": packed,
@@ -54,9 +60,28 @@ def _rounded(rows: Tensor, levels: int) -> tuple[Tensor, Tensor]:
     return torch.div(rows, step, out=sizes).round_().to(torch.int8), step
 
 
+@cache
+def weight_levels() -> int | None:
+    """Return the widest range of weights that oneDNN multiplies without overflow, if it can at all.
+
+    The CPU's flags do not tell: a build or ONEDNN_MAX_CPU_ISA may keep oneDNN from using them.
+    """
+    layer = torch.nn.utils.skip_init(nn.Linear, 256, 256, bias=False).requires_grad_(False)
+    layer.weight.fill_(1)
+    try:
+        for levels in (FULL_RANGE, HALF_RANGE):
+            if (Int8Linear(layer, levels)(torch.ones(1, 64, 256)) - 256).abs().max() < 0.01:
+                return levels
+    except (AttributeError, RuntimeError, TypeError) as error:  # its operators are private
+        log.warning("This torch has no 8-bit products, so the judge runs in floats: %s", error)
+    return None
+
+
 def to_int8(network: nn.Module) -> None:
-    """Only the layers of its repeated blocks, which are nearly all of its work."""
+    """Convert the layers of the network's repeated blocks, which are nearly all of its work."""
+    if not (levels := weight_levels()):
+        return
     for blocks in [each for each in network.modules() if isinstance(each, nn.ModuleList)]:
         for name, layer in list(blocks.named_modules()):
             if type(layer) is nn.Linear:
-                blocks.set_submodule(name, Int8Linear(layer))
+                blocks.set_submodule(name, Int8Linear(layer, levels))
