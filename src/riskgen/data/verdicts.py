@@ -24,7 +24,9 @@ SPELLINGS = {
 }
 COLUMNS = ("sha256", "verdict")
 OPTIONAL_COLUMNS = ("kind", "label")
-TYPED_FILE = "typed-verdicts.csv"
+TYPED_FILE, REAL_TABLE = "typed-verdicts.csv", "real_images.csv"
+# A file without `kind` is about real images if it has any of these columns of REAL_TABLE.
+OF_REAL_TABLE = {"split", "suggested_name", "suspicion", "suspect", "given_label_name", "reviewed"}
 
 
 class Verdict(NamedTuple):
@@ -67,7 +69,7 @@ def given_files(names: Iterable[str], root: Path) -> list[Path]:
     def is_own(file: Path) -> bool:
         within = file.is_relative_to(root.resolve())
         return within and (
-            (file.parent == root.resolve() and file.name == "samples.csv")
+            (file.parent == root.resolve() and file.name in ("samples.csv", REAL_TABLE))
             or file.match("failures/*/metadata.csv")
         )
 
@@ -147,8 +149,28 @@ def verdicts_of(file: Path) -> Iterable[Verdict]:
             raise UserError(f"{place}: write accept or reject (or relabel), not '{verdict}'.")
         if kind not in ("", REAL, MADE):
             raise UserError(f"{place}: the kind is real or made, not '{kind}'.")
-        label, name = record.get("label", ""), record.get("file", "")
-        yield Verdict(line, image, SPELLINGS[verdict], kind or MADE, label, name)
+        verdict, label = SPELLINGS[verdict], record.get("label", "")
+        if not kind and OF_REAL_TABLE.intersection(header):
+            kind, label = REAL, label or _label_in_real_table(record, verdict)
+        yield Verdict(line, image, verdict, kind or MADE, label, record.get("file", ""))
+
+
+def _label_in_real_table(record: dict[str, str], verdict: str) -> str:
+    """Take a class that was typed over the image's own. Accepting an unlabelled image takes the
+    suggested class, as it does in the report.
+    """
+    shown = record.get("label_name", "")
+    if not shown and verdict == ACCEPT:
+        return record.get("suggested_name", "")
+    return "" if shown == record.get("given_label_name", shown) else shown
+
+
+def has_verdict_column(file: Path) -> bool:
+    """Look only at the first lines, since a table of real images can be long."""
+    with file.open("rb") as stream:
+        return bool(
+            re.search(rb"(?i)(^|[,;\t|\n])[ \"]*verdict[ \"]*[,;\t|\r\n]", stream.read(4096))
+        )
 
 
 def _is_header(cells: list[str]) -> bool:

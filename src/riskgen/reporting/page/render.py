@@ -13,7 +13,7 @@ from riskgen.reporting.page.catalogue import catalogue_of
 from riskgen.reporting.page.made import made_sets
 from riskgen.reporting.page.pictures import as_text
 from riskgen.reporting.page.subject import Subject
-from riskgen.reporting.page.verdicts import review_state, unmatched
+from riskgen.reporting.page.verdicts import about_unmatched, review_state
 from riskgen.reporting.summary import Summary
 from riskgen.reporting.table import padded
 from riskgen.reporting.tables import MINIATURE
@@ -34,6 +34,7 @@ def render_report(job: jobs.Report, root: Path) -> Rendered:
     tables = [read_table(table) for table in job.tables]
     of_a_paper = any(table.section == "paper" for table in tables)
     provenance = json.loads(job.provenance.read_bytes())
+    unmatched = about_unmatched(job, made)
     page = _templates().get_template("report.html")
     text = page.render(
         study=job.study,
@@ -46,13 +47,14 @@ def render_report(job: jobs.Report, root: Path) -> Rendered:
         scale_figure=job.scale_figure and _drawing(job.scale_figure),
         provenance=provenance,
         provenance_text=json.dumps(provenance, indent=1, ensure_ascii=False),
-        unmatched_verdicts=unmatched(job.verdicts, made),
+        unmatched_verdicts=unmatched,
         catalogue=catalogue_of(sets),
         review=review_state(job.verdicts, root),
         modules=_modules(),
     )
     caveat = f"{MINIATURE}\n" if job.miniature else ""
-    return Rendered(text, caveat + findings_text(subjects, brief=of_a_paper))
+    findings = findings_text(subjects, brief=of_a_paper)
+    return Rendered(text, caveat + findings + "".join(f"{each}\n" for each in unmatched))
 
 
 def _templates() -> Environment:
