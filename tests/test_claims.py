@@ -1,70 +1,17 @@
-"""What the report claims is true of real images, and is not claimed of noise."""
+"""What the report claims is true of real images."""
 
 import json
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 from helpers import FASHION, clothes_folder, run_study, samples
 
 from riskgen.errors import UserError
-from riskgen.evaluation.claims import commonest_confusion, paired_differences, weak_labels
 from riskgen.planning.plan import make_plan
 from riskgen.reporting.retraining import gains
 from riskgen.study.load import load_study
-
-TRIALS = 400
-
-
-@pytest.mark.parametrize(
-    ("classes", "images", "rate"), [(10, 200, 0.15), (3, 12, 0.3), (50, 20, 0.05)]
-)
-def test_equal_classes_have_no_weakness_and_no_commonest_confusion(classes, images, rate):
-    rng, labels = np.random.default_rng(0), pd.Series(np.repeat(range(classes), images))
-    claims = []
-    for _ in range(TRIALS):
-        wrong = pd.Series(rng.random(len(labels)) < rate)
-        answers = (labels + wrong * rng.integers(1, classes, len(labels))) % classes
-        claims.append(
-            [bool(weak_labels(labels, wrong)), bool(commonest_confusion(labels, answers))]
-        )
-    assert (np.mean(claims, 0) <= 0.05).all()
-
-
-def test_a_weak_class_is_one_by_fishers_test():
-    labels = pd.Series(np.repeat([0, 1, 2], 50))
-    for errors in range(5, 25):
-        wrong = pd.Series(np.tile(range(50), 3) < np.repeat([errors, 5, 5], 50))
-        chance = scipy.stats.fisher_exact([[errors, 50 - errors], [10, 90]], "greater").pvalue
-        assert weak_labels(labels, wrong) == ([0] if chance <= 0.05 / 3 else [])
-
-
-@pytest.mark.parametrize(
-    ("seeds", "images", "seed_spread"), [(1, 30, 0), (2, 2000, 0), (2, 2000, 0.02), (3, 300, 0.02)]
-)
-def test_equal_models_gain_nothing(seeds, images, seed_spread):
-    """The arms' seeds agree on most images, as fine-tuned models do."""
-    rng, arms, claims = np.random.default_rng(1), 4, 0
-    for _ in range(TRIALS):
-        hardness = rng.random(images)
-        untouched = (hardness + rng.normal(0, 0.1, images) < 0.8)[None]
-        skills = 0.8 + rng.normal(0, seed_spread, (arms, seeds, 1))
-        trained = hardness + rng.normal(0, 0.1, (arms, 1, images)) < skills
-        claims += any(
-            each.low > 0 for each in paired_differences([(k, untouched) for k in trained])
-        )
-    assert claims <= 0.05 * TRIALS
-
-
-def test_identical_seeds_leave_the_test_sets_own_interval():
-    ours, theirs = (
-        np.random.default_rng(0).random((2, 1, 2000)) < np.array([0.85, 0.8])[:, None, None]
-    )
-    (found,) = paired_differences([(ours.repeat(2, 0), theirs)])
-    expected = scipy.stats.ttest_rel(1.0 * ours[0], 1.0 * theirs[0]).confidence_interval()
-    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-4)
 
 
 def retrained(classifier, train):

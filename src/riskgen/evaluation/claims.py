@@ -1,6 +1,7 @@
 """What real test images support: weak classes, a commonest confusion, and gains.
 
-Each errs at most one time in twenty when there is nothing to find.
+Each claim errs at most one time in twenty when there is nothing to find. `answers` has a row for
+each image, with its `label`, its `unit`, the `prediction` and whether that is `right`.
 """
 
 import math
@@ -11,70 +12,108 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-CHANCE = 0.05
+from riskgen.evaluation.intervals import CHANCE, Beta, optimistic, pessimistic
 
 
 class Difference(NamedTuple):
-    """In accuracy, from 0 to 1."""
+    """A difference in accuracy and its interval, on the scale from 0 to 1."""
 
     mean: float
     low: float
     high: float
 
 
-def weak_labels(labels: "pd.Series[int]", wrong: "pd.Series[bool]") -> list[int]:
-    """Those with more errors than the other classes beyond noise, from the worst.
+def weak_labels(answers: pd.DataFrame) -> list[int]:
+    """Find the classes with more errors than the others beyond noise, from the worst.
 
-    Fisher's exact test of each class against the rest, with Bonferroni's correction.
+    Each class is tested against the rest, with Bonferroni's correction.
     """
-    from scipy.stats import hypergeom
+    units, wrong = pd.factorize(answers["unit"])[0], ~answers["right"].to_numpy(bool)
+    errors, images = np.bincount(units, wrong), np.bincount(units)
+    classes, rates = answers.groupby("label").indices, {}
+    for label, at in classes.items():
+        own = (
+            np.bincount(units[at], wrong[at], len(images)),
+            np.bincount(units[at], None, len(images)),
+        )
+        rest = errors - own[0], images - own[1]
+        if wrong[at].mean() > wrong.mean():
+            ours, theirs = (
+                view(hits[sizes > 0], sizes[sizes > 0])
+                for view, (hits, sizes) in [(pessimistic, own), (optimistic, rest)]
+            )
+            if _chance_of_being_lower(ours, theirs) <= CHANCE / len(classes):
+                rates[int(str(label))] = wrong[at].mean()
+    return sorted(rates, key=lambda label: -rates[label])
 
-    counts = wrong.groupby(labels).agg(["sum", "size", "mean"])
-    chances = hypergeom.sf(counts["sum"] - 1, len(wrong), wrong.sum(), counts["size"])
-    weak = counts[chances <= CHANCE / max(1, len(counts))]
-    return weak.sort_values("mean", ascending=False, kind="stable").index.tolist()
+
+def _chance_of_being_lower(first: Beta, second: Beta) -> float:
+    # Summed over normal scores, which reach far enough into the tails for a thousand classes.
+    scores = np.linspace(-7, 7, 281)
+    below = special.betainc(*first, special.betaincinv(*second, special.ndtr(scores)))
+    return float(np.average(below, weights=np.exp(-np.square(scores) / 2)))
 
 
-def commonest_confusion(
-    labels: "pd.Series[int]", answers: "pd.Series[int]"
-) -> tuple[int, int] | None:
-    """The label and the answer, if that pair leads the next one beyond noise."""
-    counts = pd.DataFrame({"label": labels, "answer": answers})[labels != answers].value_counts()
-    first, second, *_ = [*counts, 0, 0]
-    if first and special.bdtrc(first - 1, first + second, 0.5) <= CHANCE / 2:
-        label, answer = counts.index[0]
-        return int(label), int(answer)
-    return None
+def commonest_confusion(answers: pd.DataFrame) -> tuple[int, int] | None:
+    """Return the label and the answer, if that pair leads the next one beyond noise."""
+    errors = answers[~answers["right"]]
+    pairs = errors.value_counts(["label", "prediction"]).index[:2]
+    if pairs.empty:
+        return None
+    first, *second = ((errors["label"] == k) & (errors["prediction"] == a) for k, a in pairs)
+    lead = (first.astype(int) - sum(second)).groupby(errors["unit"]).sum()
+    label, answer = pairs[0]
+    return (int(label), int(answer)) if chance_of_so_low(-lead.to_numpy()) <= CHANCE / 2 else None
+
+
+def chance_of_so_low(changes: np.ndarray) -> float:
+    """Give the chance of so low a total if each unit's change were as likely to have gone the
+    other way.
+
+    This is the exact sign-flip test, so a change counts by its size. For changes of one image it
+    is McNemar's exact test.
+    """
+    from scipy.signal import convolve
+    from scipy.stats import binom
+
+    gained = np.ones(1)  # the distribution of the sum of the changes that are gains
+    for size, count in zip(
+        *np.unique(np.abs(changes[changes != 0]), return_counts=True), strict=True
+    ):
+        part = np.zeros(size * count + 1)
+        part[::size] = binom.pmf(np.arange(count + 1), count, 0.5)
+        gained = convolve(gained, part)
+    return float(gained[: changes[changes > 0].sum() + 1].sum().clip(0, 1))
 
 
 def right_by_unit(answers: pd.DataFrame) -> np.ndarray:
-    """A score for each `unit`, in the order of their names, whose mean is the accuracy.
+    """Count the right answers in each unit, in the order of the units' names."""
+    return answers.groupby("unit")["right"].sum().to_numpy()
 
-    A patient's images, or an image's changed copies, are not independent, so count as one.
+
+def paired_differences(
+    pairs: Sequence[tuple[np.ndarray, np.ndarray]], units: pd.Series
+) -> list[Difference]:
+    """Compare pairs of arms, each given as its `right_by_unit`, with a row per seed.
+
+    `units` has each test image's unit. The intervals hold all at once. They cover the choice of
+    units and, given several, of seeds: Banerjee's sum of two Student intervals. A few seeds can
+    agree by luck, so their spread is taken to be at least that of all the pairs together.
     """
-    right = answers.groupby("unit")["right"].sum().to_numpy()
-    return right * len(right) / len(answers)
-
-
-def paired_differences(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Difference]:
-    """For pairs of arms, each given as its `right_by_unit`, with a row per seed.
-
-    The intervals hold all at once. They cover the choice of test images and, given several, of
-    seeds: Banerjee's sum of two Student intervals. A few seeds can agree by luck, so their spread
-    is taken to be at least that of all the pairs together.
-    """
-    gaps = [ours.astype(float) - theirs for ours, theirs in pairs]
-    spreads = [each.mean(1).var(ddof=1) if len(each) > 1 else 0.0 for each in gaps]
+    shares = units.groupby(units).size().to_numpy() / len(units)
+    gaps = [(ours.astype(float) - theirs) / len(units) for ours, theirs in pairs]
+    spreads = [each.sum(1).var(ddof=1) if len(each) > 1 else 0.0 for each in gaps]
     level, found = 1 - CHANCE / 2 / max(1, len(gaps)), []
+    # Units of unequal size tell as much as this many equal ones.
+    effective = 1 / np.square(shares).sum()
     for own, spread in zip(gaps, spreads, strict=True):
-        seeds, images = own.shape
-        # Two more disagreements, as Bonett and Price add, or a handful would look certain.
-        by_images = math.sqrt((own.mean(0).var() + 2 / images) / images)
+        seeds, mean = len(own), round(float(own.sum(1).mean()), 12)  # so that a tie is no loss
+        # Two more units disagree, as Bonett and Price add, or a handful would look certain.
+        variance = np.square(own.mean(0) - mean * shares).sum() + 2 / effective**2
         by_seeds = math.sqrt(max(spread, np.mean(spreads)) / seeds)
         half = math.hypot(
-            special.stdtrit(images, level) * by_images,
+            special.stdtrit(effective, level) * math.sqrt(variance),
             special.stdtrit(max(1, len(gaps) * (seeds - 1)), level) * by_seeds,
         )
-        mean = round(float(own.mean()), 12)  # so that a tie is not a loss in the last bit
-        found.append(Difference(mean, mean - half, mean + half))
+        found.append(Difference(mean, max(-1, mean - half), min(1, mean + half)))
     return found

@@ -53,7 +53,10 @@ class Exhibits:
             name: (card, assets.predictions(name)) for name, card in assets.classifiers.items()
         }
         if described:
-            self._table("classifiers", title="Classifiers on real images", classifiers=described)
+            # Each `Predict` job, and each reading of a judge's answers, names its data.
+            data = {k: self.graph.nodes[file].job.data for k, (_, file) in described.items()}  # type: ignore[attr-defined]
+            title = "Classifiers on real images"
+            self._table("classifiers", title=title, classifiers=described, data=data)
         if experiments.audits:
             self._table("judges", title="The judge on test images", audits=experiments.audits)
         self.scale_figure = self._scale_figure()

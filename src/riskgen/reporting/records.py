@@ -1,17 +1,20 @@
 """Scored records with the study's own names on them."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from riskgen.data.dataset import Dataset, DatasetCard
 from riskgen.evaluation.measures import Statistic
 from riskgen.models.cards import ClassifierCard
 from riskgen.study import jobs
 from riskgen.study.experiments import DEFENDED
 
 RETRAINING_COLUMNS = ["experiment", "target", "augmentation", "seed", "split", "accuracy"]
+RELATED = "related"
 NOTES = "notes"  # among the `attrs` of a classifier's predictions
 
 
@@ -52,10 +55,33 @@ def read_accuracy(folder: Path) -> pd.DataFrame:
     )
 
 
+def marked(predictions: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    """Add each image's `unit`, and whether it is `right`, in an order that all weights share.
+
+    A test image that is related to the user's training images gets the split RELATED.
+    """
+    rows = predictions.merge(data.table[["id", "unit", "related"]].drop_duplicates("id"), on="id")
+    return rows.assign(
+        split=rows["split"].mask(rows["related"], RELATED),
+        right=rows["prediction"] == rows["label"],
+    ).sort_values("id", ignore_index=True)
+
+
+def class_names(data: DatasetCard) -> dict[int, str]:
+    """Name the study's classes by label. Two that share a name go by their keys."""
+    uses = Counter(data.classes[label].name for label in data.labels)
+    own = {label: data.classes[label] for label in data.labels}
+    return {label: k.name if uses[k.name] == 1 else k.key for label, k in own.items()}
+
+
+def held_out_answers(predictions: Path, data: Path) -> pd.DataFrame:
+    return marked(pd.read_parquet(predictions), Dataset.load(data))
+
+
 def read_answers(run: jobs.Run, split: str) -> pd.DataFrame:
-    """Which of a split's images the run's weights get `right`, in an order that all runs share."""
+    """Read the `marked` answers of a run's weights on one split."""
     answers = pd.read_parquet(run.folder / "answers.parquet")
-    return answers[answers["split"] == split].sort_values("id", ignore_index=True)
+    return answers[answers["split"] == split].reset_index(drop=True)
 
 
 def retraining_records(runs: list[jobs.Run]) -> pd.DataFrame:

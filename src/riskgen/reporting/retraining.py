@@ -50,8 +50,11 @@ def _gains_on(split: str, arms: dict[str, list[jobs.Run]]) -> Iterator[Gain]:
         for arm, own in arms.items()
     }
 
+    units = read_answers(arms["untouched"][0], split)["unit"]
+
     def compared(rivals: dict[str, str]) -> dict[str, Difference]:
-        found = paired_differences([(right[arm], right[rival]) for arm, rival in rivals.items()])
+        pairs = [(right[arm], right[rival]) for arm, rival in rivals.items()]
+        found = paired_differences(pairs, units)
         return dict(zip(rivals, found, strict=True))
 
     overall = compared({arm: "untouched" for arm in arms if arm != "untouched"})
@@ -59,7 +62,7 @@ def _gains_on(split: str, arms: dict[str, list[jobs.Run]]) -> Iterator[Gain]:
     for arm, (first, *_) in arms.items():
         added, accuracies = (
             int(read_accuracy(first.folder)["added"][0]),
-            [*100 * right[arm].mean(1)],
+            [*100 * right[arm].sum(1) / len(units)],
         )
         yield Gain(
             first.target,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from riskgen.errors import some
 from riskgen.reporting.model_tables import classifiers_table, judges_table
-from riskgen.reporting.records import find_statistic, read_accuracy, read_measures
+from riskgen.reporting.records import RELATED, find_statistic, read_accuracy, read_measures
 from riskgen.reporting.retraining import retraining_table
 from riskgen.reporting.table import Entry, Table, entry_of, over_seeds, padded
 from riskgen.study import jobs
@@ -102,6 +102,7 @@ def _drop_unused_psnr(table: Table, cells: list[jobs.Cell]) -> None:
 
 def _accuracy(folder: Path, measure: str) -> float:
     results = read_accuracy(folder)
+    results = results[results["split"] != RELATED]
     unseen = results["split"] != "test"
     return 100 * results["accuracy"][unseen if measure == "retrained_unseen" else ~unseen].mean()
 

@@ -43,7 +43,7 @@ def find_slices(job: jobs.FindSlices, context: Context) -> None:
 
 def held_out_rows(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
     """On the images that it was trained on, a classifier errs too seldom and in other ways."""
-    rows = rows[rows["split"].isin(["val", "test", "unseen"])]
+    rows = rows[rows["split"].isin(["val", "test", "unseen"]) & ~rows["related"]]
     return rows.assign(
         wrong=rows["prediction"] != rows["label"],
         half=np.array([derive_seed(seed, unit) % 2 for unit in rows["unit"]], bool),
@@ -59,8 +59,9 @@ def error_predictor(
 
     It also learns from the unlabelled among `real`, where the judge says what is an error.
     """
-    more = real[real["split"] == UNLABELLED][:MOST_UNLABELLED]
-    labels = more["label"].where(more["label"] >= 0, more["suggested"])
+    labels = real["label"].where(real["label"] >= 0, real["suggested"])
+    more = real[(real["split"] == UNLABELLED) & (labels >= 0)][:MOST_UNLABELLED]
+    labels = labels[more.index]
     wrong = np.concatenate([rows["wrong"], more["prediction"] != labels])
     reduced = cache(lambda: principal_part(features[[*rows.index, *more.index]], DIMENSIONS))
 

@@ -58,7 +58,7 @@ class Real:
         self._rows = rows = rows.assign(retrained=rows["id"].map(_test_answers(retrained)))
         self._labelled = ~rows["split"].isin([UNLABELLED, REJECTED])
         self._wrong = self._labelled & (rows["prediction"] != rows["label"])
-        self._test = rows["split"] == "test"
+        self._test = (rows["split"] == "test") & ~rows["related"]
         self._checked = self._labelled & rows["suspicion"].notna()
         self._domains = sorted(set(rows["domain"][rows["split"] == "unseen"]))
         self._slices: list[Slice] = (
@@ -92,7 +92,7 @@ class Real:
     @property
     def only_test_labels_checked(self) -> bool:
         """As with a judge that may have learnt the others by heart."""
-        return not (self._checked & ~self._test).any()
+        return not (self._checked & (self._rows["split"] != "test")).any()
 
     @property
     def has_labels_to_show(self) -> bool:
@@ -153,7 +153,7 @@ class Real:
     def with_ids(self, ids: pd.Series) -> pd.DataFrame:
         return self._rows.set_index("id").loc[ids].reset_index()
 
-    def _rate(self, name: str, view: str, errors: str, **equal: object) -> Rate:
+    def _rate(self, name: str, view: str, errors: str, **equal: int) -> Rate:
         at = self.images.positions(view, **equal)
         interval = rate_interval(self._wrong.iloc[at], self._rows["unit"].iloc[at])
         return Rate(name, self.select(errors, **equal), self.select(view, **equal), interval)
@@ -165,9 +165,14 @@ class Real:
             "wrong": View("Errors on test images", where(test & wrong, sure), Need.FIRST),
             "test": View("All test images", where(test)),
             "right": View("Test images it gets right", where(test & ~wrong)),
+            "related": View(
+                "Test images that are related to training images",
+                where(rows["related"]),
+                about="The model has seen the same patient, item, clip or photo.",
+            ),
             "other-wrong": View(
                 "Errors on training and validation images",
-                where(wrong & ~test & ~unseen, sure),
+                where(wrong & (rows["split"] != "test") & ~unseen, sure),
                 Need.SOON,
                 "The model may have been trained on these, so they are in no accuracy.",
             ),

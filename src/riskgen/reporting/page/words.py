@@ -1,8 +1,10 @@
 """Pieces of sentences. Each is HTML in which users' words stay text, and has a plain form."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
+
+MOST_NAMED = 3
 
 
 def say(sentence: str, *parts: object) -> Markup:
@@ -22,6 +24,11 @@ def listed(parts: Iterable[object]) -> Markup:
         if first
         else say("{}", last)
     )
+
+
+def first_few(parts: Sequence[object]) -> Markup:
+    others = [counted(len(parts) - MOST_NAMED, "other")] if parts[MOST_NAMED:] else []
+    return listed([*parts[:MOST_NAMED], *others])
 
 
 def _as_text(part: object) -> Markup:

@@ -19,6 +19,7 @@ from riskgen.study.jobs.scoring import (
 
 class Summarise(Job):
     stage = "collect:summarise"
+    version = 2
     data: dict[str, Path]  # by classifier
     classifiers: dict[str, tuple[Path, Path]]  # card and predictions
     runs: list[Run]
@@ -46,7 +47,7 @@ class Cell(BaseModel):
 
 class Tabulate(Job):
     stage = "exhibit:tabulate"
-    version = 2
+    version = 3
     name: str
     title: str
     miniature: bool
@@ -56,6 +57,7 @@ class Tabulate(Job):
     published: Path | None = None
     feature_label: str | None = None
     classifiers: dict[str, tuple[Path, Path]] = {}  # card and predictions
+    data: dict[str, Path] = {}  # of those classifiers
     runs: list[Run] = []
     audits: dict[str, Path] = {}  # by dataset
 
@@ -89,7 +91,7 @@ class Model(BaseModel):
 
 class Report(Job):
     stage = "exhibit:report"
-    version = 2
+    version = 3
     study: str
     miniature: bool
     results: list[Result]
