@@ -16,6 +16,7 @@ from riskgen.models.checkpoints import save_weights
 from riskgen.models.classifier import Classifier
 from riskgen.models.networks import build_untrained, trainable
 from riskgen.models.saving import WEIGHTS_FILE, save_as_loaded
+from riskgen.reporting.records import marked
 from riskgen.runtime.files import file_hash
 from riskgen.runtime.seeds import fingerprint
 from riskgen.stages.classifiers import own_recipe, train_or_reuse
@@ -54,7 +55,9 @@ def retrain(job: jobs.Retrain, context: Context) -> None:
 
     # First, since a file in half precision rounds the weights that are then tested.
     saved = save_as_loaded(classifier.network, original.network, context.draft)
-    records = classify(classifier, data.rows("val", "test", "unseen"), hardware)
+    # A split at a time, as `riskgen test` takes them: a close answer can turn with its batch.
+    splits = (data.rows(split) for split in ("val", "test", "unseen"))
+    records = pd.concat(classify(classifier, rows, hardware) for rows in splits if len(rows))
     _record(records, data, context.draft, len(added), saved)
     if job.tested_under:
         _test_under(job.tested_under, classifier, data, context)
@@ -73,9 +76,9 @@ def _trained(
     classifier, start, recipe = _starting_point(job, original, data, context)
     recipe = recipe.changed_by(job.recipe)
     recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
-    rows, chances = training_data(job, data, recipe)
-    if chances is not None:
-        start = fingerprint(start, hashlib.sha256(chances.round(2).tobytes()).hexdigest())
+    rows, soft_labels = training_data(job, data, recipe)
+    if soft_labels is not None:
+        start = fingerprint(start, hashlib.sha256(soft_labels.round(2).tobytes()).hexdigest())
     alter: Callable[[Tensor], Tensor] | None = None
     file_size = None
     if job.trivialaugment:
@@ -87,7 +90,11 @@ def _trained(
         start = fingerprint(start, severities, *code)
         if file_size := size_before_enlarging(data.card, classifier.view):
             start = fingerprint(start, file_size)
-    lessons = {"chances": chances, "alter": alter, "file_size": file_size}
+    # A model that the study trained gets its balance back from its own recipe.
+    balanced_as = None
+    if job.start == "finetune" or not original.trained_here:
+        balanced_as = Classifier.load(job.classifier, context.hardware)
+        start = fingerprint(start, "balanced")
     train_or_reuse(
         classifier,
         start,
@@ -98,7 +105,10 @@ def _trained(
         context,
         job.version,
         added=added,
-        **lessons,
+        soft_labels=soft_labels,
+        balanced_as=balanced_as,
+        alter=alter,
+        file_size=file_size,
     )
     return classifier
 
@@ -109,9 +119,8 @@ def _test_under(swept: jobs.Swept, classifier: Classifier, data: Dataset, contex
 
 
 def _record(answers: pd.DataFrame, data: Dataset, folder: Path, added: int, weights: str) -> None:
-    """Each image's outcome, for pairing, and the accuracy on each split that measures."""
-    answers = answers[answers["split"] != "train"].merge(data.table[["id", "unit"]], on="id")
-    answers = answers.assign(right=answers["prediction"] == answers["label"])
+    """Save each image's outcome, for pairing, and the accuracy on each split that measures."""
+    answers = marked(answers[answers["split"] != "train"], data)
     answers.to_parquet(folder / "answers.parquet")
     tested = answers[answers["split"] != "val"].groupby("split")["right"]
     results = tested.agg(accuracy="mean", images="size").assign(added=added, weights=weights)

@@ -17,6 +17,7 @@ from riskgen.runtime.devices import Hardware
 from riskgen.runtime.tensors import sent, to_tensor
 from riskgen.study.training import Training
 from riskgen.training.augment import augmented, with_destroyed
+from riskgen.training.balance import leaning_of
 from riskgen.training.loop import fit
 from riskgen.training.pictures import Pictures, Read
 
@@ -35,15 +36,18 @@ def train_classifier(
     validation: pd.DataFrame | None = None,
     checkpoint: Path | None = None,
     no_class: int | None = None,
-    chances: np.ndarray | None = None,
+    soft_labels: np.ndarray | None = None,
+    balanced_as: Classifier | None = None,
     alter: Callable[[Tensor], Tensor] | None = None,
     file_size: tuple[int, int] | None = None,
 ) -> None:
     """Added images change what is trained on, not for how many steps.
 
-    With `no_class`, destroyed images are mixed in under that label. `chances` are soft labels for
-    `rows`, and `alter` changes each batch after the recipe's own augmentation. Given `file_size`,
-    it comes first instead, and gets the files of that size before they are enlarged.
+    With `no_class`, destroyed images are mixed in under that label. `soft_labels` are for `rows`.
+    Training keeps the balance between the classes that the model `balanced_as` has.
+
+    `alter` changes each batch after the recipe's own augmentation. Given `file_size`, it comes
+    first instead, and gets the files of that size before they are enlarged.
     """
     device, real_count = hardware.device, len(rows)
     domains = rows["domain"].unique() if recipe.batch_per_domain else [""]
@@ -74,9 +78,11 @@ def train_classifier(
         return
     mixed_precision = trains_in_bfloat16(classifier, hardware)
 
-    if chances is not None:
-        soft = F.one_hot(labels[real_count:], chances.shape[1])
-        labels = torch.cat([torch.from_numpy(chances).to(device), soft])
+    leaning = balanced_as and leaning_of(balanced_as, rows[:real_count], soft_labels, hardware)
+
+    if soft_labels is not None:
+        soft = F.one_hot(labels[real_count:], soft_labels.shape[1])
+        labels = torch.cat([torch.from_numpy(soft_labels).to(device), soft])
 
     def loss(batch: Read) -> Tensor:
         inputs, targets = examples(batch)
@@ -86,6 +92,8 @@ def train_classifier(
             inputs = inputs[partners].lerp(inputs, share)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision):
             logits = classifier(inputs)
+        if leaning is not None:
+            logits = logits - leaning
         if targets.ndim == 2:  # the outputs beyond the dataset's classes are never right
             targets = F.pad(targets, (0, logits.shape[1] - targets.shape[1]))
         own = F.cross_entropy(logits, targets)
