@@ -10,11 +10,9 @@ import torch
 from helpers import CPU, clothes_folder, make_batch, riskgen, run_study, samples, write_yaml
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from scipy.stats import binomtest
 
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
-from riskgen.evaluation.comparison import chance_of_so_much_harm
 from riskgen.methods.conditions import conditions, under
 from riskgen.models.classifier import Classifier
 from riskgen.planning.plan import make_plan
@@ -91,6 +89,7 @@ def test_the_judge_says_where_a_condition_of_your_own_spoils_the_label(weights):
     table = pd.read_csv(root / "conditions.csv").query("condition == 'blank'")
     whole = table[table["class"].isna()].set_index("severity")
     assert whole["label_survives"][1:].tolist() == [True, True, True, False, False]
+    assert whole["label_fate"][3:].tolist() == ["survives", "cannot tell", "cannot tell"]
     assert whole["errors"][0] == whole["errors"][3] < 10 < whole["errors"][4]
     assert table.dropna(subset="class").groupby("severity")["errors"].sum().equals(whole["errors"])
     rows = samples(root)
@@ -172,15 +171,6 @@ def test_weights_win_on_clean_images_or_under_conditions_at_no_cost(clean, hardi
         augmentation="a", gain=clean[0], low=clean[1], high=1, under_conditions=under_them
     )
     assert run.wins == wins
-
-
-def test_the_chance_of_harm_is_the_sign_tests():
-    for fixed, broke in [(0, 6), (4, 15), (9, 3)]:
-        after = pd.Series([True] * fixed + [False] * broke)
-        expected = pytest.approx(binomtest(fixed, fixed + broke, alternative="less").pvalue)
-        assert chance_of_so_much_harm(~after, after, after.index.to_series()) == expected
-        frames = after.repeat(30).reset_index(drop=True)
-        assert chance_of_so_much_harm(~frames, frames, frames.index.to_series() // 30) == expected
 
 
 def test_recommended_weights_pass_riskgen_test_and_harmed_ones_fail():

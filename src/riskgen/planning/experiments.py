@@ -47,6 +47,10 @@ class ImageSet:
         return str(self.experiment.dataset)
 
     @property
+    def is_of_conditions(self) -> bool:
+        return isinstance(self.row.settings, Conditions)
+
+    @property
     def other_targets(self) -> list[str]:
         return [name for name in self.row.settings.also_aims_at if name != self.target]
 
@@ -221,21 +225,27 @@ class Experiments:
         return self.pilots[image_set.name]
 
     def _sources(self, image_set: ImageSet) -> Path:
-        """All of a target's attacks on test images share theirs."""
+        """A target's attacks on test images share theirs. Conditions are judged class by class,
+        so they take as many of each.
+        """
+        evenly = image_set.is_of_conditions
         attacks = [each for each in self.image_sets if each.experiment.images]
-        sharing = [each for each in attacks if each.target == image_set.target]
+        sharing = [
+            each
+            for each in attacks
+            if each.target == image_set.target and each.is_of_conditions == evenly
+        ]
         job = jobs.PickSources(
             data=self.assets.dataset(image_set.dataset),
             classifier=self.assets.classifier(image_set.target),
             split=image_set.split,
             count=max(each.count for each in [image_set, *sharing]),
+            evenly=evenly,
             store=str(self.graph.root / "sources"),
         )
-        name = (
-            slug(image_set.target)
-            if image_set.split == "test"
-            else slug(image_set.target, "train", job.count)
-        )
+        name = slug(image_set.target, "evenly") if evenly else slug(image_set.target)
+        if image_set.split != "test":
+            name = slug(image_set.target, "train", job.count)
         return self.graph.add("pick_sources", name, job)
 
     def _result(self, image_set: ImageSet) -> jobs.Result:
@@ -303,6 +313,7 @@ class Experiments:
         job = jobs.SweepConditions(
             settings=settings,
             code=code_of(image_set.row),
+            data=self.assets.dataset(image_set.dataset),
             manifests=self.shards[image_set.name],
             count=image_set.count,
             classifier=self.assets.classifier(image_set.target),

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from riskgen.data.dataset import NO_LABEL, Dataset
+from riskgen.evaluation.survival import safe_severity
 from riskgen.methods.conditions import under
 from riskgen.models.classifier import Classifier, predicted
 from riskgen.runtime.devices import Hardware, in_batches
@@ -20,13 +21,9 @@ TEST_SEVERITY = 3
 
 
 def surviving_severities(swept: jobs.Swept) -> dict[str, int]:
-    """For each condition that the label survives at all, the harshest severity that it does."""
-    spoilt = pd.read_parquet(swept.folder / "survival.parquet").query("not survives")
-    first = spoilt.groupby("condition")["severity"].min()
-    limits = {
-        name: int(first.get(shown_name(name), swept.settings.severity + 1)) - 1
-        for name in swept.settings.names
-    }
+    """Give each condition that every label survives at all the harshest severity that they do."""
+    survival, settings = pd.read_parquet(swept.folder / "survival.parquet"), swept.settings
+    limits = {k: safe_severity(survival, shown_name(k), settings.severity) for k in settings.names}
     return {name: limit for name, limit in limits.items() if limit}
 
 
@@ -35,7 +32,7 @@ def answers_under(
     classifier: Classifier, data: Dataset, severities: dict[str, int], hardware: Hardware
 ) -> pd.DataFrame:
     """Each test image under two conditions, which are the same for every classifier."""
-    names, rows = list(severities), data.rows("test", limit=IMAGES_UNDER_CONDITIONS)
+    names, rows = list(severities), data.rows("test").query("not related")[:IMAGES_UNDER_CONDITIONS]
     repeats = min(CONDITIONS_AN_IMAGE, len(names))
     # In turns within each class, so that no condition meets only some of the classes.
     rows = rows.sort_values("label", kind="stable")

@@ -7,6 +7,6 @@ PROBE_IMAGES, NAMED_IMAGES = 2000, 200
 # For the judge's audit. Images are small up to that side.
 AUDIT_SMALL_SIDE, AUDITED_IF_SMALL, AUDITED_IF_LARGE = 64, 500, 48
 # In a sweep of conditions: those that the judge sees, and those that get a heat map.
-SWEPT_IMAGES, SWEEP_MAPS = 24, 1000
+SWEPT_IMAGES, SWEEP_MAPS = 48, 1000
 # To test retrained weights under conditions.
 IMAGES_UNDER_CONDITIONS, CONDITIONS_AN_IMAGE = 1000, 2

@@ -6,11 +6,18 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from riskgen.reporting.page.better_answers import about_retraining
 from riskgen.reporting.page.judge_answers import about_judge, about_labels
 from riskgen.reporting.page.subject import Subject
-from riskgen.reporting.page.words import counted, listed, percent, plain, points, say
-
-MOST_NAMED = 3
+from riskgen.reporting.page.words import (
+    MOST_NAMED,
+    counted,
+    first_few,
+    listed,
+    percent,
+    plain,
+    say,
+)
 
 
 class Answer(NamedTuple):
@@ -32,29 +39,59 @@ def findings_text(subjects: list[Subject], brief: bool) -> str:
         else:
             sentences.append(next(_accuracy(subject)))
             sentences += islice(_errors(subject), 0 if brief else 1)
-            sentences += _better(subject) if subject.assessment.best_retrained and not brief else []
+            retrained = subject.assessment.best_retrained
+            sentences += about_retraining(subject) if retrained and not brief else []
     return "".join(f"{plain(each)}\n" for each in sentences)
 
 
 def _accuracy(subject: Subject) -> Iterator[Markup]:
-    real, overall = subject.real, subject.real.overall
-    if not overall.images.count:
-        yield say("There are no test images to measure “{}” on.", subject.name)
+    real, found = subject.real, subject.assessment
+    related = found.with_related
+    if found.accuracy is None or found.low is None or found.high is None:
+        yield _unmeasured(subject)
         return
-    low, high = overall.interval
     yield say(
-        "The model “{}” gets <b>{}</b> of {} right.",
+        "The model “{}” gets <b>{}</b> of {} right{}.",
         subject.name,
-        real.select("right").link(percent(1 - overall.share, 1)),
-        counted(overall.images.count, "real test image"),
+        real.select("right").link(percent(found.accuracy, 1)),
+        counted(found.images, "real test image"),
+        ", counting only those unrelated to its training images" if related else "",
     )
-    yield say("On more images like these, expect {} to {}.", percent(1 - high), percent(1 - low))
+    if related:
+        yield say(
+            "With {} it would seem to get {}.",
+            real.select("related").link(counted(related.images, "related test image")),
+            percent(related.accuracy, 1),
+        )
+    yield say(
+        "On more images like these, expect {} to {}{}.",
+        percent(found.low),
+        percent(found.high),
+        f", as they show only {found.units:,} separate patients, items or photos"
+        if 2 * found.units <= found.images
+        else "",
+    )
+    if found.untested:
+        yield say("Not tested, for lack of a test image: <b>{}</b>.", first_few(found.untested))
     if domains := real.domains[:MOST_NAMED]:
         shares = (
             say("{} on {}", each.images.link(percent(1 - each.share)), each.name)
             for each in domains
         )
         yield say("In domains kept out of training it gets {}.", listed(shares))
+
+
+def _unmeasured(subject: Subject) -> Markup:
+    if not (related := subject.assessment.with_related):
+        return say("There are no test images to measure “{}” on.", subject.name)
+    return say(
+        '<span class="poor">The accuracy of “{}” is unknown:</span> all {} are copies of training '
+        "images or related to them, so the {} that it gets on them is too high. Add test images "
+        "that it has not seen.",
+        subject.name,
+        subject.real.select("related").link(counted(related.images, "test image")),
+        percent(related.accuracy, 1),
+    )
 
 
 def _errors(subject: Subject) -> Iterator[Markup]:
@@ -66,12 +103,11 @@ def _errors(subject: Subject) -> Iterator[Markup]:
     rates = {each.name: each for each in reversed(real.classes)}
     weak = [
         say("<b>{}</b> ({} wrong)", name, rates[name].wrong.link(percent(rates[name].share)))
-        for name in found.weakest[:MOST_NAMED]
+        for name in found.weakest
     ]
-    more = [counted(len(found.weakest) - len(weak), "other")] if found.weakest[MOST_NAMED:] else []
     errors = wrong.link(counted(wrong.count, "error"))
     if weak:
-        yield say("It makes {}, and is weakest on {}.", errors, listed(weak + more))
+        yield say("It makes {}, and is weakest on {}.", errors, first_few(weak))
     else:
         yield say("It makes {}, and no class is clearly weaker than the rest.", errors)
     if found.confusion:
@@ -99,62 +135,30 @@ def _conditions(subject: Subject) -> Iterator[Markup]:
     sweep = subject.sweeps[0]
     right = sweep.grids[0].images
     worst = [(name, broken) for name, broken in sweep.ranking.items() if broken.count][:MOST_NAMED]
-    if not worst:
+    if worst:
+        parts = (say("<b>{}</b> ({})", name, broken.share_of(right)) for name, broken in worst)
+        yield say(
+            "Of the images that it had right, it loses most to a moderate change of {}.",
+            listed(parts),
+        )
+    else:
         yield say(
             "No moderate change of conditions breaks any of {} that it had right.",
             counted(right, "image"),
         )
-        return
-    parts = (say("<b>{}</b> ({})", name, broken.share_of(right)) for name, broken in worst)
-    yield say(
-        "Of the images that it had right, it loses most to a moderate change of {}.", listed(parts)
-    )
+    if doubtful := [name for name, _ in worst if sweep.unverified(name)]:
+        yield say("The judge cannot tell whether the label survives {}.", listed(doubtful))
+    if sweep.changes:
+        changes = [f"{name} ({', '.join(own[:2])})" for name, own in sweep.changes.items()]
+        yield say(
+            "Errors are not counted where the change alters the class: {}.", first_few(changes)
+        )
 
 
 def _labels(subject: Subject) -> Iterator[Markup]:
     yield from about_labels(subject)
     if pairs := len(subject.real.twins):
         yield say('The data has <a href="#labels">{} of duplicates</a>.', counted(pairs, "pair"))
-
-
-def _better(subject: Subject) -> Iterator[Markup]:
-    found, real = subject.assessment, subject.real
-    if not (best := found.best_retrained) or found.accuracy is None:
-        yield say("Retraining was not tried: add <code>retrain</code> to an experiment.")
-        return
-    after = percent(found.accuracy + best.gain, 1)
-    if best.forgets:
-        yield say(
-            "<b>Keep yours.</b> The best retrained model gets {} right, but it was taught to "
-            "forget your model's other classes, which this study has no images of.",
-            after,
-        )
-        return
-    if not found.recommended:
-        verdict = (
-            "not clearly better" if best.gain > 0 else "no better" if best.high >= 0 else "worse"
-        )
-        yield say(
-            "<b>Keep yours.</b> The best retrained model gets {} right, which is {}.",
-            after,
-            verdict,
-        )
-        return
-    yield say(
-        "<b>Retraining helps:</b> the new weights get <b>{}</b> right ({} points{}), "
-        "fixing {} and breaking {}.",
-        after,
-        points(best.gain),
-        "" if best.low > 0 else ", within noise",
-        real.select("fixed").link(counted(real.select("fixed").count, "test image")),
-        real.select("broke").link(),
-    )
-    if (changed := best.under_conditions) and changed.low > 0:
-        yield say(
-            "Under changed conditions they get {} right, up from {}.",
-            percent(changed.after),
-            percent(changed.before),
-        )
 
 
 def _next(subject: Subject) -> Iterator[Markup]:
@@ -198,7 +202,7 @@ QUESTIONS: dict[str, Callable[[Subject], Iterator[Markup]]] = {
     "Where does it fail?": _errors,
     "Under which conditions?": _conditions,
     "Are the labels right?": _labels,
-    "Is there a better model?": _better,
+    "Is there a better model?": about_retraining,
     "What next?": _next,
     "Can it be fooled?": _made,
     "Who checks?": about_judge,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from riskgen.evaluation.survival import ALL_CLASSES, CHANGED, KEYS, SURVIVES, UNKNOWN
 from riskgen.reporting.page.catalogue import FACT
 from riskgen.reporting.page.image_sets import ImageSet, Need, Selection, View, named, where
 from riskgen.reporting.page.pictures import heat_text
@@ -14,15 +15,19 @@ from riskgen.study import jobs
 
 MODERATE = 3  # the severity at which conditions are compared
 MOST_CLASSES = 20
+DOUBTS = {
+    CHANGED: "This change turns images of this class into ones of another",
+    UNKNOWN: "The judge cannot tell whether the label survives this change",
+}
 
 
 class Cell(NamedTuple):
     broken: Selection  # by this severity
-    survives: bool
+    fate: str  # of the label
 
 
 class Grid(NamedTuple):
-    """Of the images of one class, or of all, that the model had right."""
+    """A grid is about the images of one class, or of all, that the model had right."""
 
     name: str
     images: int
@@ -48,8 +53,14 @@ class Sweep:
         )
         survival = pd.read_parquet(sweep.folder / "survival.parquet")
         self.judged = len(survival) > 0
-        lost = survival[~survival["survives"].astype(bool)] if self.judged else answers[:0]
-        self._lost = set(zip(lost["condition"], lost["severity"], strict=True))
+        self._fates = survival.set_index(KEYS)["fate"].to_dict()
+        changed = survival[(survival["fate"] == CHANGED) & (survival["label"] != ALL_CLASSES)]
+        # The conditions that turn images into ones of another class, with the classes that turn.
+        self.changes = {
+            str(name): [real.names[label] for label in own.unique()]
+            for name, own in changed.groupby("condition")["label"]
+        }
+        fair = breaks["fate"] != CHANGED
         mildest = -breaks["severity"]
         self.images = ImageSet(
             id=f"conditions/{sweep.experiment}/{sweep.method}/{sweep.target}",
@@ -61,8 +72,8 @@ class Sweep:
             rows=breaks[["label", "condition", "severity"]].assign(answer=breaks["prediction"]),
             views={
                 "fair": View(
-                    "Breaks where the label survives" if self.judged else "Breaks",
-                    where(breaks["survives"], mildest),
+                    "Breaks, without those whose label has changed" if self.changes else "Breaks",
+                    where(fair, mildest),
                     Need.SOON,
                     "Each is the mildest change of its kind that makes the model wrong.",
                 ),
@@ -81,30 +92,34 @@ class Sweep:
     def grids(self) -> list[Grid]:
         """For all classes, then for each from the one that breaks most."""
         sizes = self._right.value_counts()
-        fair = self._breaks[self._breaks["survives"].astype(bool)]
+        fair = self._breaks[self._breaks["fate"] != CHANGED]
         rates = (fair["label"].value_counts().reindex(sizes.index).fillna(0) / sizes).sort_index()
         return [self._grid("All classes", len(self._right))] + [
             self._grid(self._real.names[k], sizes[k], label=k)
             for k in rates.sort_values(ascending=False, kind="stable").index[:MOST_CLASSES]
         ]
 
-    def _grid(self, name: str, images: int, **equal: object) -> Grid:
-        cells = {
-            condition: [
-                Cell(
-                    self.images.select("all", severity, condition=condition, **equal),
-                    (condition, severity) not in self._lost,
-                )
-                for severity in self.severities
-            ]
-            for condition in self.ranking
-        }
+    def unverified(self, condition: str) -> bool:
+        """Whether the judge cannot vouch for the label of most of what a moderate change breaks."""
+        own = self._breaks.query("condition == @condition and severity <= @self.moderate")
+        return self.judged and (own["fate"] == UNKNOWN).sum() > (own["fate"] == SURVIVES).sum()
+
+    def _grid(self, name: str, images: int, **equal: int) -> Grid:
+        def cell(condition: str, severity: int) -> Cell:
+            key = (condition, severity, equal.get("label", ALL_CLASSES))
+            fate = self._fates.get(key, UNKNOWN) if self.judged else SURVIVES
+            # Only a class's own grid shows the images whose label has changed.
+            view = "all" if equal and fate == CHANGED else "fair"
+            fate = fate if equal else fate.replace(CHANGED, UNKNOWN)
+            return Cell(self.images.select(view, severity, condition=condition, **equal), fate)
+
+        cells = {name: [cell(name, each) for each in self.severities] for name in self.ranking}
         return Grid(name, images, cells)
 
     def _describe(self, at: np.ndarray) -> pd.DataFrame:
         rows, names = self._breaks.iloc[at], self._real.names
         change = described_change(rows)
-        doubt = rows["survives"].map({True: "", False: "Too strong for the label to survive"})
+        doubt = rows["fate"].map(DOUBTS if self.judged else {}).fillna("")
         file = self._folder / "gradcam.npy"
         maps = np.load(file) if file.exists() else []  # of the first rows
         facts = {f"{self._real.name} says": named(rows["prediction"], names), "Change": change}

@@ -30,6 +30,7 @@ class PickSources(Job):
     classifier: Path
     split: Literal["test", "train"] = "test"
     count: int
+    evenly: bool = False  # as many of each class, rather than in the data's proportions
     store: str  # the folder of source images; not an input
 
 

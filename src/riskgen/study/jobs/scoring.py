@@ -41,6 +41,8 @@ class Score(Job):
 
 class SweepConditions(Job):
     stage = "sweep:sweep"
+    version = 2
+    data: Path
     settings: Conditions
     code: list[Path]
     manifests: list[Path]
@@ -61,6 +63,7 @@ class Sweep(BaseModel):
 
 class CollectConditions(Job):
     stage = "collect_conditions:collect_conditions"
+    version = 2
     sweeps: list[Sweep]
     classifiers: dict[str, Path]
 
