@@ -1,14 +1,16 @@
-"""Reading image files as people have them, and writing ours."""
+"""Reads image files as people have them, and writes PNG files."""
 
 import io
 import re
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
+from riskgen.data.view import Exif
 from riskgen.data.view import View as View
 from riskgen.errors import UserError
 from riskgen.runtime.files import atomic
@@ -24,18 +26,25 @@ OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L
 
 
 def decode(
-    data: bytes, name: str, white: int = FULL_WHITE, at_least: int | None = None
+    data: bytes,
+    name: str,
+    white: int = FULL_WHITE,
+    at_least: int | None = None,
+    exif: Exif = "apply",
 ) -> Image.Image:
-    """Upright 8-bit RGB, decoded by content whatever the file's extension says.
+    """Decode a picture to 8-bit RGB, by its content whatever the file's extension says.
 
     `white` is the value that stands for white in a 16-bit file. With `at_least`, a JPEG may come
-    smaller, down to that many pixels a side, which is quicker.
+    smaller, down to that many pixels a side, which is quicker. The picture is turned upright
+    unless `exif` is "ignore".
     """
-    return eight_bit(as_stored(data, name, at_least), white)
+    return eight_bit(as_stored(data, name, at_least, exif), white)
 
 
-def as_stored(data: bytes, name: str, at_least: int | None = None) -> Image.Image | np.ndarray:
-    """The upright picture: an RGB image, or the values of a 16-bit file."""
+def as_stored(
+    data: bytes, name: str, at_least: int | None = None, exif: Exif = "apply"
+) -> Image.Image | np.ndarray:
+    """Decode a picture to an RGB image, or to the values of a 16-bit file."""
     too_large = f"{name} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
         opened = Image.open(io.BytesIO(data))
@@ -43,7 +52,7 @@ def as_stored(data: bytes, name: str, at_least: int | None = None) -> Image.Imag
             raise UserError(too_large)
         if at_least:
             opened.draft(None, (at_least, at_least))
-        low_bytes, image = _low_bytes(opened, data), ImageOps.exif_transpose(opened)
+        low_bytes, image = _low_bytes(opened, data, exif), _oriented(opened, exif)
         if low_bytes is not None and _is_opaque(image):
             return (np.asarray(image, np.uint16) << 8 | low_bytes)[..., :3]
         if image.mode.startswith("I"):
@@ -66,8 +75,24 @@ def eight_bit(stored: Image.Image | np.ndarray, white: int) -> Image.Image:
     return Image.fromarray(levels.astype(np.uint8)).convert("RGB")
 
 
-def _low_bytes(opened: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
-    """Of a 16-bit colour image that is not loaded yet."""
+def is_turned_by_exif(stream: BinaryIO) -> bool:
+    """Tell from a file's header whether code that ignores EXIF gets other pixels from it."""
+    try:
+        opened = Image.open(stream)
+        # Pillow turns a TIFF unasked, and PNG's own `getexif` would decode the whole picture.
+        tags = {} if opened.format == "TIFF" else Image.Image.getexif(opened)
+    except (OSError, SyntaxError, ValueError):
+        return False  # decoding it will name the fault
+    return tags.get(ExifTags.Base.Orientation) in range(2, 9)
+
+
+def _oriented(opened: ImageFile.ImageFile, exif: Exif) -> Image.Image:
+    opened.load()
+    return ImageOps.exif_transpose(opened) if exif == "apply" else opened
+
+
+def _low_bytes(opened: ImageFile.ImageFile, data: bytes, exif: Exif) -> np.ndarray | None:
+    """Return the low bytes of a 16-bit colour image, which must not be loaded yet."""
     tiles = []
     for tile in opened.tile:
         layout, *rest = tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
@@ -79,7 +104,7 @@ def _low_bytes(opened: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
         return None
     again = Image.open(io.BytesIO(data))
     again.tile = tiles
-    return np.asarray(ImageOps.exif_transpose(again))
+    return np.asarray(_oriented(again, exif))
 
 
 def _is_opaque(image: Image.Image) -> bool:

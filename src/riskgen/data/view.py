@@ -1,4 +1,4 @@
-"""How a model frames a picture."""
+"""A view is how a model turns, scales and crops a picture."""
 
 from typing import Literal
 
@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 LONGEST_STRIP = 16
 Interpolation = Literal["bilinear", "bicubic", "nearest"]
+Exif = Literal["apply", "ignore"]
 
 
 class View(BaseModel, frozen=True):
@@ -22,9 +23,11 @@ class View(BaseModel, frozen=True):
     on_tensors: bool = False
     # A picture that is scaled to less than `size` gets black borders. Otherwise it is stretched.
     pads: bool = False
+    # Whether a photo is first turned as its EXIF tag says. `Images` does that, as it decodes.
+    exif: Exif = "apply"
 
     def frame(self, height: int, width: int) -> tuple[int, int, int, int]:
-        """Height and width after scaling, then the crop's top and left: negative for a border."""
+        """Return the scaled height and width, and the crop's top and left (negative: a border)."""
         scaled = self.squash_to or self.size
         if self.short_side:
             short = min(height, width)
@@ -36,12 +39,12 @@ class View(BaseModel, frozen=True):
         return *scaled, top, left
 
     def keeps(self, height: int, width: int) -> bool:
-        """Whether a picture of this size comes out as it went in."""
+        """Tell whether a picture of this size comes out as it went in."""
         return (height, width) == self.size and self.frame(height, width)[:2] == self.size
 
     @property
     def resize(self) -> int | list[int] | str:
-        """The scaling as a study file spells it."""
+        """Return the scaling as a study file spells it."""
         return self.short_side or list(self.squash_to or ()) or "squash"
 
     def __call__(self, image: Image.Image) -> np.ndarray:

@@ -49,6 +49,7 @@ class Conventions(BaseModel):
         if view.squash_to:
             framing += f" {view.squash_to[0]}x{view.squash_to[1]}, crop"
         size, order = f"{view.size[0]}x{view.size[1]}", "BGR, " * self.bgr
+        framing = "EXIF ignored; " * (view.exif == "ignore") + framing
         return f"{framing} {size}, {view.interpolation}; {order}mean {self.mean}, std {self.std}"
 
     @property
@@ -56,6 +57,7 @@ class Conventions(BaseModel):
         """What decides the answers, for a hash. A rare setting counts only where it is used."""
         unused: Any = {name: True for name in ("bgr", "output") if not getattr(self, name)}
         framing = {name for name in ("squash_to", "pads") if not getattr(self.view, name)}
+        framing |= {"exif"} if self.view.exif == "apply" else set()
         return self.model_dump(exclude=unused | {"cam_layer": True, "view": framing})
 
 

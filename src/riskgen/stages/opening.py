@@ -178,7 +178,8 @@ def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard, any_crop:
             )
         squash_to = spec.resize if isinstance(spec.resize, tuple) else None
         view = view.model_copy(update={"short_side": short_side, "squash_to": squash_to})
-    return view.model_copy(update={"interpolation": spec.interpolation or view.interpolation})
+    given = spec.model_dump(include={"interpolation", "exif"}, exclude_none=True)
+    return view.model_copy(update=given)
 
 
 def _size_from_data(spec: ClassifierSpec, data: DatasetCard) -> tuple[int, int]:

@@ -45,7 +45,7 @@ def saved_sources(pictures: Iterable[np.ndarray], store: Path) -> pd.DataFrame:
 
 
 def source_images(rows: pd.DataFrame, data: DatasetCard, view: View) -> Images:
-    return Images(rows) if size_before_enlarging(data, view) else Images(rows, view)
+    return Images(rows, exif=view.exif) if size_before_enlarging(data, view) else Images(rows, view)
 
 
 def attacked_size(data: DatasetCard, view: View) -> tuple[int, int]:
@@ -54,4 +54,6 @@ def attacked_size(data: DatasetCard, view: View) -> tuple[int, int]:
 
 def size_before_enlarging(data: DatasetCard, view: View) -> tuple[int, int] | None:
     """Small images that the model enlarges, such as CIFAR's, are altered at their own size."""
+    if view.exif == "ignore" and len(set(data.size or ())) > 1:
+        return None  # the index has their upright size, and some may be stored on their side
     return data.size if data.size and math.prod(data.size) < math.prod(view.size) else None

@@ -51,6 +51,7 @@ class ClassifierSpec(Settings, HasForm):
     size: Size | None = None
     resize: Few | tuple[Few, Few] | Literal["squash"] | None = None
     interpolation: Literal["bilinear", "bicubic", "nearest"] | None = None
+    exif: Literal["apply", "ignore"] | None = None
     mean: Channels[Number] | None = None
     std: Channels[Positive] | None = None
     channel_order: Literal["rgb", "bgr"] | None = None
