@@ -127,7 +127,7 @@ class Checkup:
         for name in self.study.classifiers:
             folder = self.whole.assets.classifier(name)
             # A probe's training reads all of its images, however few its steps.
-            if folder in self.needed and self.study.classifiers[name].form != "probe":
+            if folder in self.needed and not self.study.classifiers[name].traits.frozen_trunk:
                 job = cut_short(self.graph.nodes[folder].job)
                 card = ClassifierCard.read(self.whole.run(folder, job))
                 found, doubts = (NOT_TRAINED, []) if card.trained_here else self._accuracy(name)

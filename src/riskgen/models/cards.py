@@ -86,7 +86,7 @@ class Network(BaseModel, HasForm):
     @property
     def is_users(self) -> bool:
         """Whether the weights are the user's, so that no library vouches for the preprocessing."""
-        return self.form in ("python", "export") or bool(self.weights and not self.variant)
+        return self.traits.is_program or bool(self.weights and not self.variant)
 
 
 class Naming(BaseModel):

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from riskgen.errors import UserError, some
 from riskgen.study.classifiers import is_onnx
+from riskgen.study.forms import FORMS
 
 Weights = dict[str, Tensor]
 # Where training tools keep the network beside optimiser state and copies such as an average.
@@ -202,7 +203,8 @@ def check_fit(
             " If you changed its layers, give `model: python:FILE:FUNCTION`, with a function that "
             "builds a network whose state_dict() has the file's names."
         )
-        is_library = model.startswith(("torchvision:", "timm:", "hf:"))
+        traits = FORMS.get(model.partition(":")[0])  # None for a backbone
+        is_library = bool(traits and (traits.published_weights or traits.saved_as == "repository"))
         raise UserError(
             f"{path} does not fit {model}. Tensors: {'; '.join(found)}.{advice * is_library}"
         )

@@ -1,6 +1,6 @@
 """Each `model:` form as an nn.Module, with the preprocessing that it declares."""
 
-from collections.abc import Callable
+import pkgutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,9 @@ HALF_PRECISION = (torch.float16, torch.bfloat16)
 
 
 def build(network: Network) -> tuple[nn.Module, Declared]:
+    builder = pkgutil.resolve_name(f"riskgen.models.{network.traits.builder}")
     try:
-        module, declared = _FORMS[network.form](network.name, network)
+        module, declared = builder(network)
     except UserError:
         raise
     except Exception as error:  # users' own code runs here, and may raise anything
@@ -54,11 +55,12 @@ def whole_model(network: Network) -> Path | None:
 
     `weights` may name another one, as retraining writes it.
     """
-    if network.form == "export" and not network.weights:
+    saved_as = network.traits.saved_as
+    if saved_as == "file" and not network.weights:
         return Path(network.name).expanduser()
-    if network.form == "export" and network.weights and program_format(network.weights):
+    if saved_as == "file" and network.weights and program_format(network.weights):
         return network.weights
-    if network.form == "hf" and (not network.weights or network.weights.is_dir()):
+    if saved_as == "repository" and (not network.weights or network.weights.is_dir()):
         return network.weights or network.origin
     return None
 
@@ -70,9 +72,9 @@ def _with_checkpoint(
     head, checkpoint = head_name(holder), Checkpoint.read(path)
     copies = copies_in(checkpoint, holder, head)
     copy = chosen(copies, network.weights_key)
-    if f"{head}.weight" in copy.tensors and (network.form != "python" or network.new_head):
+    if f"{head}.weight" in copy.tensors and (network.new_head or not network.traits.runs_source):
         resize_head(holder, len(copy.tensors[f"{head}.weight"]))
-    if network.form == "hf" and absent(holder, copy.tensors):
+    if network.traits.saved_as == "repository" and absent(holder, copy.tensors):
         module = _renamed_by_transformers(module, copy.tensors, network, path)
     else:
         load_into(holder, copy.tensors, path, network.model, copy.versions)
@@ -91,12 +93,14 @@ def _with_checkpoint(
 def build_untrained(network: Network) -> nn.Module:
     """A ready-made model's architecture, with random weights."""
     trained: Any = build(network)[0]
-    form, bare = network.form, network.model_copy(update={"weights": None})
-    if form == "hf":
+    traits, bare = network.traits, network.model_copy(update={"weights": None})
+    if traits.saved_as == "repository":
         return type(trained)(trained.config)
-    if form == "export" or (form == "python" and loads_itself(bare)):
+    if traits.has_weights or (traits.runs_source and loads_itself(bare)):
         raise UserError(f"{network.model} always comes with weights. Set `start: finetune`.")
-    module = build(bare.model_copy(update={"origin": None}) if form == "timm" else bare)[0]
+    module = build(bare.model_copy(update={"origin": None}) if traits.published_weights else bare)[
+        0
+    ]
     if head := head_name(trained):
         resize_head(module, len(trained.get_submodule(head).weight))
     return module
@@ -157,8 +161,8 @@ def resize_head(module: nn.Module, outputs: int) -> None:
             module.set_submodule(name, nn.Conv2d(head.in_channels, outputs, 1))
 
 
-def _builtin(name: str, network: Network) -> tuple[nn.Module, Declared]:
-    if name not in ARCHITECTURES:
+def builtin_model(network: Network) -> tuple[nn.Module, Declared]:
+    if (name := network.name) not in ARCHITECTURES:
         raise UserError(f"There is no builtin:{name}. {suggest(name, ARCHITECTURES)}")
     mean, std = [0.5] * 3, [0.5] * 3
     if name.startswith("cifar-"):
@@ -184,9 +188,10 @@ def torchvision_weights(name: str, variant: str | None) -> Any:
     return choices[variant] if variant else next(iter(choices.values()))
 
 
-def _torchvision(name: str, network: Network) -> tuple[nn.Module, Declared]:
+def torchvision_model(network: Network) -> tuple[nn.Module, Declared]:
     from torchvision.models import get_model
 
+    name = network.name
     declared = from_torchvision(torchvision_weights(name, network.variant).transforms())
     options: dict[str, Any] = {}
     if network.has_transform_input:
@@ -197,10 +202,10 @@ def _torchvision(name: str, network: Network) -> tuple[nn.Module, Declared]:
     return get_model(name, **options), declared
 
 
-def _timm(name: str, network: Network) -> tuple[nn.Module, Declared]:
+def timm_model(network: Network) -> tuple[nn.Module, Declared]:
     import timm
 
-    if not timm.is_model(name):
+    if not timm.is_model(name := network.name):
         raise UserError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
     options: dict[str, Any] = {"in_chans": network.channels}
     if network.origin and not network.weights:
@@ -212,7 +217,7 @@ def _timm(name: str, network: Network) -> tuple[nn.Module, Declared]:
     return module, from_timm(module)
 
 
-def _hf(name: str, network: Network) -> tuple[nn.Module, Declared]:
+def hf_model(network: Network) -> tuple[nn.Module, Declared]:
     from transformers import AutoModelForImageClassification
 
     whole = whole_model(network)
@@ -221,7 +226,10 @@ def _hf(name: str, network: Network) -> tuple[nn.Module, Declared]:
         folder, variant=weights_variant(folder), dtype=torch.float32, output_loading_info=True
     )
     if report["missing_keys"] and whole:
-        raise UserError(f"hf:{name} has no trained classifier. Fit one with `model: probe:{name}`.")
+        probe = f"probe:{network.name}"
+        raise UserError(
+            f"{network.model} has no trained classifier. Fit one with `model: {probe}`."
+        )
     names = [module.config.id2label[i] for i in range(module.config.num_labels)]
     return module, replace(from_processor(Path(str(network.origin))), class_names=names)
 
@@ -244,7 +252,7 @@ def _renamed_by_transformers(module: Any, tensors: Weights, network: Network, pa
     return loaded
 
 
-def _probe(name: str, network: Network) -> tuple[nn.Module, Declared]:
+def probe_model(network: Network) -> tuple[nn.Module, Declared]:
     from transformers import AutoModel
 
     folder = Path(str(network.origin))
@@ -255,24 +263,13 @@ def _probe(name: str, network: Network) -> tuple[nn.Module, Declared]:
     return Probe(trunk, trunk.config.hidden_size, folder), whole
 
 
-def _python(name: str, network: Network) -> tuple[nn.Module, Declared]:
-    file, _, function = name.rpartition(":")
+def python_model(network: Network) -> tuple[nn.Module, Declared]:
+    file, _, function = network.name.rpartition(":")
     module = load_python(Path(file).expanduser(), function)()
     if not isinstance(module, nn.Module):
         raise UserError(f"{function}() in {file} returns {type(module).__name__}, no nn.Module.")
     return in_float32(module), Declared()
 
 
-def _export(name: str, network: Network) -> tuple[nn.Module, Declared]:
-    return load_program(whole_model(network) or Path(name).expanduser())
-
-
-_FORMS: dict[str, Callable[[str, Network], tuple[nn.Module, Declared]]] = {
-    "builtin": _builtin,
-    "torchvision": _torchvision,
-    "timm": _timm,
-    "hf": _hf,
-    "probe": _probe,
-    "python": _python,
-    "export": _export,
-}
+def exported_model(network: Network) -> tuple[nn.Module, Declared]:
+    return load_program(whole_model(network) or Path(network.name).expanduser())

@@ -37,17 +37,17 @@ def save_as_loaded(module: Any, original: Network, folder: Path) -> str:
 
     Where the original is in half precision, the module's weights are rounded as the file's are.
     """
-    if original.form == "export":
+    if original.traits.saved_as == "file":
         return _like_program(module, whole_model(original) or Path(original.name), folder)
     if original.weights and not whole_model(original):
         holder, checkpoint = trainable(module), Checkpoint.read(original.weights)
         copies = copies_in(checkpoint, holder, head_name(holder))
         # Only transformers knows the names in its own files, so it writes those.
-        if not (original.form == "hf" and absent(holder, copies[0].tensors)):
+        if not (original.traits.saved_as == "repository" and absent(holder, copies[0].tensors)):
             switch = original.transform_input if original.has_transform_input else None
             _like_checkpoint(holder, checkpoint, copies, switch, folder / original.weights.name)
             return original.weights.name
-    if original.form == "hf":
+    if original.traits.saved_as == "repository":
         module.save_pretrained(folder / "model")
         for file in Path(str(original.origin)).glob("*processor_config.json"):
             shutil.copy(file, folder / "model")

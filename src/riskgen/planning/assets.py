@@ -97,7 +97,7 @@ class Assets:
         default = DEFAULT_HOLDERS[DEFAULT_HOLDERS[0] in used]
         if spec.path.startswith("builtin:") and not spec.attribute:
             default = SHIPPED_HOLDER
-        elif judge and judge[1].form == "builtin":
+        elif judge and judge[1].traits.small:
             default = SMALL_JUDGE
         return self._in_role("holder", dataset, spec.holder, default)
 
@@ -191,7 +191,7 @@ class Assets:
         job = jobs.EmbedReal(
             judge=self.classifier(*found),
             data=self.dataset(dataset),
-            features_are_unfitted=found[1].form == "probe",
+            features_are_unfitted=found[1].traits.frozen_trunk,
         )
         return self.graph.add("embed_real", slug(dataset), job)
 
@@ -219,7 +219,7 @@ class Assets:
             if spec.namer and theirs.dataset == spec.dataset and theirs.may_have_other_classes
         ]
         own_file = spec.weights and not spec.named_weights
-        embeds = spec.form == "probe" or spec.namer
+        embeds = spec.traits.frozen_trunk or spec.namer
         return jobs.Prepare(
             name=name,
             spec=spec.model_copy(update={"min_accuracy": None}),
@@ -227,7 +227,7 @@ class Assets:
             origin=origin and fetched(self.graph, origin),
             weights=origins.local(str(spec.weights)) if own_file else None,
             class_list=origins.local(spec.classes) if isinstance(spec.classes, str) else None,
-            companions=origins.companions(origin) if spec.form == "python" else [],
+            companions=origins.companions(origin) if spec.traits.runs_source else [],
             seed=derive_seed(self.study.seed, name),
             namer=fetched(self.graph, origins.namer_origin(spec.namer)) if spec.namer else None,
             rivals=rivals,
@@ -258,8 +258,7 @@ class Assets:
                 for row in experiment.methods.values()
                 if name in (*experiment.targets, *row.settings.also_aims_at)
             ),
-            guessed_normalisation=prepared.spec.form in ("python", "export")
-            and prepared.spec.mean is None,
+            guessed_normalisation=prepared.spec.traits.is_program and prepared.spec.mean is None,
         )
         return self.graph.add("predict", slug(name), job)
 

@@ -64,17 +64,17 @@ def dataset_origin(path: str) -> Origin:
 
 
 def model_origin(spec: ClassifierSpec) -> Origin | None:
-    if spec.form in ("hf", "probe"):
+    if spec.traits.names == "repository":
         return _hub_or_local(spec.name, spec.revision)
-    if spec.form == "timm" and "." in spec.name and not spec.weights:
-        hub_id = f"timm/{spec.name}"
+    if spec.tagged and not spec.weights:
+        hub_id = f"{spec.form}/{spec.name}"
         return Download(kind="hub", name=hub_id, revision=spec.revision, file="model.safetensors")
     if spec.shipped:
         return BUILTIN / f"{spec.name}.safetensors"
     if spec.named_weights:
         return Download(kind="torchvision", name=spec.name, revision=spec.weights)
-    if spec.form in ("python", "export"):
-        return local(spec.name.rpartition(":")[0] if spec.form == "python" else spec.name)
+    if spec.traits.is_program:
+        return local(spec.name.rpartition(":")[0] if spec.traits.runs_source else spec.name)
     return None
 
 

@@ -127,7 +127,7 @@ class Workload:
         used = [self.graph.nodes[each].job for each in (output, *self.graph.inputs(output))]
         heavy = any(
             isinstance(job, jobs.OpenBackbone)
-            or (isinstance(job, jobs.Prepare) and job.spec.form in ("hf", "timm", "probe"))
+            or (isinstance(job, jobs.Prepare) and job.spec.traits.slow_to_import)
             for job in used
         )
         return HEAVY_START if heavy else 1.0
@@ -194,7 +194,7 @@ class Workload:
         self, network: Path, job: jobs.Prepare, recipe: Training, rows: int
     ) -> tuple[Kind, float]:
         passes = self.kind(PASS, network)
-        if job.spec.form == "probe":
+        if job.spec.traits.frozen_trunk:
             return passes, min(rows, recipe.images or PROBE_IMAGES)
         rows = min(rows, recipe.images or rows)
         steps = recipe.steps_for(rows, self._pixels(job))
@@ -277,14 +277,12 @@ class Workload:
     def _network_guess(self, job: jobs.Prepare, of_namer: bool) -> float:
         if of_namer:  # half of its weights are for text
             return _pass_seconds(_weights_in(job.namer) / 2, USUAL_SIDE**2)
-        weights = 0 if job.spec.form == "builtin" else _weights_in(job.weights or job.origin)
+        weights = 0 if job.spec.traits.small else _weights_in(job.weights or job.origin)
         return _pass_seconds(weights, self._pixels(job))
 
     def _pixels(self, job: jobs.Prepare) -> int:
         small = min(self._card(job.data).short_side, SMALL_SIDE)
-        return math.prod(
-            job.spec.size or (small if job.spec.form == "builtin" else USUAL_SIDE,) * 2
-        )
+        return math.prod(job.spec.size or (small if job.spec.traits.small else USUAL_SIDE,) * 2)
 
 
 def _pass_seconds(weights: float, pixels: int) -> float:

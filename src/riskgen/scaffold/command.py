@@ -93,7 +93,7 @@ def _look_at_model(draft: Draft, data: Dataset | None, folder: Path) -> None:
         if data is None:
             entry.notes.append("The model was not opened, as that takes the images.")
             return
-        if spec.form == "python" and not spec.size and not data.card.size:
+        if spec.traits.runs_source and not spec.size and not data.card.size:
             entry.keys["size"] = USUAL_SIZE
         card = _card_for_these_classes(draft, spec, folder)
     except (UserError, OSError) as error:
@@ -101,7 +101,7 @@ def _look_at_model(draft: Draft, data: Dataset | None, folder: Path) -> None:
     except Exception as error:  # a model is the user's own code
         entry.problem = f"The model failed{place_in_user_code(error)}: {error!r}"
     else:
-        _describe(entry, card, guessed=spec.form in ("python", "export"))
+        _describe(entry, card, guessed=spec.traits.is_program)
         draft.photographs = min(attacked_size(data.card, card.conventions.view)) >= PHOTO_SIDE
         if not card.trained_here and len(card.class_names) > len(data.card.labels):
             draft.why_not_retrained = "the model would forget the classes that the data lacks"
@@ -120,7 +120,7 @@ def _card_for_these_classes(draft: Draft, spec: ClassifierSpec, folder: Path) ->
         return opened()
     except OtherClasses as error:
         entry.offers["classes"] = ["first", "second"]
-        if not spec.takes_new_head:
+        if not spec.traits.takes_new_head:
             raise
         entry.offers |= NEW_HEAD
         if not _agrees(f"{error}\nFit a new last layer for your classes when the study runs?"):

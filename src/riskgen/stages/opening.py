@@ -49,7 +49,7 @@ def open_classifier(
     torch.manual_seed(seed)
     read: set[Path] = set()
     with ExitStack() as watching:
-        if spec.form == "python":
+        if spec.traits.runs_source:
             read = watching.enter_context(files_read())
         module, declared = build(network)
     read.update(_external_data(job))
@@ -59,7 +59,9 @@ def open_classifier(
         network.transform_input = module.transform_input = declared.transform_input  # type: ignore[assignment]
     notes = list(declared.notes)
     conventions = _conventions(job, declared, data.card, notes)
-    tried = 2 if spec.form == "probe" else 16  # a probe is slow, and its outputs hold no surprise
+    tried = (
+        2 if spec.traits.frozen_trunk else 16
+    )  # a probe is slow, and its outputs hold no surprise
     sample = Images(data.rows(*data.card.counts, limit=tried), conventions.view)
     images = to_tensor(next(sample.batches(tried)), hardware.device)
 
@@ -72,7 +74,7 @@ def open_classifier(
         chooser.by_default(spec, declared)
     module, conventions = chooser.reading.network, chooser.reading.conventions
     classifier = Classifier(module, conventions).on(hardware)
-    if spec.form in ("python", "export"):
+    if spec.traits.is_program:
         classifier.check_steady(images, f"Classifier '{job.name}'")
     card = ClassifierCard(
         name=job.name,
@@ -95,7 +97,7 @@ def _network(job: jobs.Prepare) -> Network:
     spec = job.spec
     return Network(
         model=spec.model,
-        origin=job.origin if spec.form in ("hf", "timm", "probe", "builtin") else None,
+        origin=None if spec.traits.is_program or spec.named_weights else job.origin,
         weights=job.origin / TORCHVISION_FILE if job.origin and spec.named_weights else job.weights,
         variant=spec.weights if spec.named_weights else None,
         size=spec.size,
@@ -105,7 +107,7 @@ def _network(job: jobs.Prepare) -> Network:
         transform_input=bool(spec.weights)
         if spec.transform_input is None
         else spec.transform_input,
-        new_head=spec.form == "python" and spec.train is not None,
+        new_head=spec.traits.runs_source and spec.train is not None,
     )
 
 
@@ -122,7 +124,7 @@ def _fingerprint(
     hashes = [
         content_hash(path) for path in (job.origin, job.weights, *_external_data(job)) if path
     ]
-    if network.form == "python":
+    if network.traits.runs_source:
         # Its function may load weights, and its file may import others.
         hashes += [state_hash(module), *map(content_hash, job.companions)]
     if network.weights_key is not None:
@@ -136,7 +138,7 @@ def _conventions(
     job: jobs.Prepare, declared: Declared, data: DatasetCard, notes: list[str]
 ) -> Conventions:
     spec = job.spec
-    if spec.form == "hf" and not (spec.mean or declared.mean):
+    if spec.traits.saved_as == "repository" and not (spec.mean or declared.mean):
         raise UserError(f"{spec.model} has no image processor. Give its `size`, `mean` and `std`.")
     if not spec.resize and (error := declared.disagreement()) > MOST_DISAGREEMENT:
         raise UserError(
@@ -154,7 +156,7 @@ def _conventions(
         std=std,
         bgr=spec.channel_order == "bgr" if spec.channel_order else declared.bgr,
         cam_layer=spec.cam_layer,
-        channels_last=spec.form not in ("python", "export"),
+        channels_last=not spec.traits.is_program,
     )
 
 
@@ -183,9 +185,9 @@ def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard, any_crop:
 
 
 def _size_from_data(spec: ClassifierSpec, data: DatasetCard) -> tuple[int, int]:
-    if spec.form == "probe":
+    if spec.traits.frozen_trunk:
         return (data.short_side if data.short_side < PROBE_LEAST_SIDE else PROBE_SIDE,) * 2
-    if spec.form == "builtin":
+    if spec.traits.small:
         return (min(data.short_side, MOST_SMALL_SIDE),) * 2
     if data.size is None:
         raise UserError(f"{spec.model} declares no input size and the images vary. Set its `size`.")
@@ -222,7 +224,7 @@ def _readings(
 
 def _candidate_outputs(spec: ClassifierSpec, model: Classifier, images: Tensor) -> list[str | None]:
     """None stands for the only output, or for the one that is called "logits"."""
-    if spec.form not in ("python", "export") and spec.output is None:
+    if not spec.traits.is_program and spec.output is None:
         return [None]
     with model.first_try():
         outputs = model.outputs(images)
@@ -239,7 +241,9 @@ def _head(module: nn.Module) -> nn.Module | None:
 
 
 def _knows_the_classes(spec: ClassifierSpec, network: Network) -> bool:
-    return spec.has_weights or (spec.form == "python" and not spec.train and loads_itself(network))
+    return spec.has_weights or (
+        spec.traits.runs_source and not spec.train and loads_itself(network)
+    )
 
 
 def _classes(
@@ -254,12 +258,12 @@ def _classes(
         return [*columns, len(data.labels)], [*names, NO_CLASS]
     classes = 2 if outputs == 1 else outputs
     needs_head = spec.may_train and classes != len(data.labels)
-    if spec.form in ("python", "export"):
+    if spec.traits.is_program:
         try:
             return match_classes(data, classes, given, None)
         except OtherClasses:
             head = getattr(_head(module), "weight", ())
-            if not (spec.train and spec.takes_new_head and len(head) == outputs):
+            if not (spec.train and spec.traits.takes_new_head and len(head) == outputs):
                 raise
     if needs_head:
         classes = len(given or data.labels)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import field_validator, model_validator
 
 from riskgen.errors import suggest
+from riskgen.study.forms import FORMS, Form
 from riskgen.study.schema import (
     Channels,
     Few,
@@ -20,7 +21,6 @@ from riskgen.study.training import Training
 
 # Builtin models that come with their weights.
 SHIPPED_JUDGE, SHIPPED_HOLDER = "builtin:fashion-judge", "builtin:fashion-holder"
-MODEL_FORMS = ("builtin", "torchvision", "timm", "hf", "python", "export", "probe")
 WITH_TRANSFORM_INPUT = ("torchvision:googlenet", "torchvision:inception_v3")
 
 
@@ -29,7 +29,7 @@ def is_onnx(file: str) -> bool:
 
 
 class HasForm:
-    """For a class whose `model` is written as FORM:NAME."""
+    """Takes apart a `model` that is written as FORM:NAME."""
 
     model: str
 
@@ -40,6 +40,10 @@ class HasForm:
     @property
     def name(self) -> str:
         return self.model.partition(":")[2]
+
+    @property
+    def traits(self) -> Form:
+        return FORMS[self.form]
 
 
 class ClassifierSpec(Settings, HasForm):
@@ -70,16 +74,16 @@ class ClassifierSpec(Settings, HasForm):
     @classmethod
     def _has_a_form(cls, model: str) -> str:
         form, _, name = model.partition(":")
-        if form not in MODEL_FORMS and (is_onnx(model) or model.endswith((".pt2", ".pt"))):
+        if form not in FORMS and (is_onnx(model) or model.endswith((".pt2", ".pt"))):
             raise ValueError(
                 f"'{model}' is not FORM:NAME. An ONNX, TorchScript or torch.export file is "
                 f"'export:{name or model}'; a checkpoint goes under `weights`."
             )
-        if form not in MODEL_FORMS or not name:
-            forms = [f"{each}:{name or model}" for each in MODEL_FORMS]
+        if form not in FORMS or not name:
+            forms = [f"{each}:{name or model}" for each in FORMS]
             raise ValueError(f"'{model}' is not FORM:NAME. {suggest(model, forms)}")
-        if form == "python" and ":" not in name:
-            raise ValueError("write it as python:FILE:FUNCTION")
+        if FORMS[form].runs_source and ":" not in name:
+            raise ValueError(f"write it as {form}:FILE:FUNCTION")
         return model
 
     @model_validator(mode="wrap")
@@ -112,28 +116,27 @@ class ClassifierSpec(Settings, HasForm):
 
     @property
     def named_weights(self) -> bool:
-        """Whether `weights` is one of torchvision's names rather than a file."""
+        """Tell whether `weights` is one of torchvision's names rather than a file."""
         named = re.fullmatch(r"DEFAULT|IMAGENET1K_\w+", self.weights or "")
-        return self.form == "torchvision" and bool(named)
+        return self.traits.published_weights == "name" and bool(named)
+
+    @property
+    def tagged(self) -> bool:
+        """Tell whether the name ends in a tag for published weights, as resnet18.a1_in1k does."""
+        return self.traits.published_weights == "tag" and "." in self.name
 
     @property
     def has_weights(self) -> bool:
-        tagged = self.form == "timm" and "." in self.name
-        return bool(self.weights) or tagged or self.shipped or self.form in ("hf", "export")
+        return bool(self.weights) or self.tagged or self.shipped or self.traits.has_weights
 
     @property
     def gives_gradients(self) -> bool:
         """ONNX Runtime only predicts."""
-        return not (self.form == "export" and is_onnx(self.name))
+        return not (self.traits.names == "file" and is_onnx(self.name))
 
     @property
     def can_be_trained(self) -> bool:
         return self.gives_gradients
-
-    @property
-    def takes_new_head(self) -> bool:
-        """Whether `train` can give it a last layer for other classes."""
-        return self.form != "export"
 
     @property
     def shipped(self) -> bool:
@@ -141,10 +144,11 @@ class ClassifierSpec(Settings, HasForm):
 
     @property
     def weights_source(self) -> str | None:
-        """Equal for two models that start from the same trained weights."""
+        """Return a text that is equal for two models that start from the same trained weights."""
         if self.named_weights:
             return f"{self.name} {self.weights}"
-        source = self.weights or (self.name if self.has_weights or self.form == "probe" else None)
+        pretrained = self.has_weights or self.traits.frozen_trunk
+        source = self.weights or (self.name if pretrained else None)
         return source and str(local(source).resolve())
 
     @property
@@ -154,13 +158,13 @@ class ClassifierSpec(Settings, HasForm):
         if self.model.startswith("builtin:small"):
             return "small"
         return {"builtin:judge-cnn": "judge"}.get(
-            self.model, "probe" if self.form == "probe" else "scratch"
+            self.model, "probe" if self.traits.frozen_trunk else "scratch"
         )
 
     @property
     def may_have_other_classes(self) -> bool:
-        """Whether it may give answers that its dataset has no class for."""
-        return bool(self.classes) or not self.may_train or self.form == "python"
+        """Tell whether it may give answers that its dataset has no class for."""
+        return bool(self.classes) or not self.may_train or self.traits.runs_source
 
     @property
     def may_train(self) -> bool:

@@ -45,7 +45,7 @@ class Prepare(Job):
     @property
     def rejects(self) -> bool:
         """A judge that we fit gets one more output, for images that show no class at all."""
-        return self.is_judge and self.spec.may_train and self.spec.form not in ("python", "export")
+        return self.is_judge and self.spec.may_train and not self.spec.traits.is_program
 
 
 class Predict(Job):
