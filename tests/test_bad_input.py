@@ -289,14 +289,13 @@ def test_slurm_arrays_are_refused_with_the_reason(words):
     assert not Path("results").exists()
 
 
-def test_the_resize_check_yields_to_min_accuracy():
-    model = {"model": "builtin:small-cnn", "resize": 64, "train": {"steps": 1}}
+def test_the_resize_check_yields_only_to_its_own_key():
+    model = {"model": "builtin:small-cnn", "resize": 64, "train": {"steps": 1}, "min_accuracy": 0}
     config = study(FASHION | {"limit": {"train": 20, "val": 9, "test": 9}})
-    with pytest.raises(UserError, match="set `min_accuracy`"):
+    with pytest.raises(UserError, match="set `check_preprocessing: false`"):
         run_study(config | {"classifiers": {"c": model}})
-    assert (
-        run_study(config | {"classifiers": {"c": model | {"min_accuracy": 0}}}) / "summary.json"
-    ).exists()
+    meant = model | {"check_preprocessing": False}
+    assert (run_study(config | {"classifiers": {"c": meant}}) / "summary.json").exists()
 
 
 def test_two_inits_on_one_folder_get_two_names():

@@ -169,7 +169,7 @@ def test_a_wrong_class_order_is_named(own):
 
 
 def test_a_forgotten_normalisation_is_named(own):
-    with pytest.raises(UserError, match=r"has no `mean` and `std`.*With mean"):
+    with pytest.raises(UserError, match=r"has no `mean` and `std`.*\n    mean: \[0.5, 0.5, 0.5\]"):
         own(model="python:model.py:bare", weights="own.safetensors", mean=None, std=None)
 
 

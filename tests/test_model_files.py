@@ -12,6 +12,7 @@ import pytest
 import torch
 import torchvision
 import transformers
+import yaml
 from helpers import CPU, run_study, samples
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
@@ -28,9 +29,9 @@ from riskgen.models.classifier import Classifier
 from riskgen.models.gradcam import gradcam
 from riskgen.models.networks import build
 from riskgen.models.saving import save_as_loaded
-from riskgen.reporting.records import read_notes
 from riskgen.runtime.user_code import load_python
-from riskgen.study.load import load_study
+from riskgen.scaffold.command import write_study
+from riskgen.study.load import load_study, read_study_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -79,6 +80,7 @@ listed = ending(lambda z: z.tolist())
 half = lambda: Nearest().half()
 casts_itself = lambda: CastsItself().half()
 natural = lambda: Nearest(order={list(COLOURS)})
+shuffled = lambda: Nearest(order=["11", "1", "2", "10"])
 bgr = lambda: Nearest(seen=lambda colours: colours.flip(1) / 255)
 on_255 = lambda: Nearest(seen=lambda colours: (colours - 110) / 60)
 caffe = lambda: Nearest(seen=lambda c: c.flip(1) - torch.tensor([103.939, 116.779, 123.68]))
@@ -118,37 +120,58 @@ def run(model, method=None, rule="predict", **entry):
     return card, (answers["label"] == answers["prediction"]).mean(), root
 
 
-@pytest.mark.parametrize(
-    ("model", "entry", "note"),
-    [
-        ("pair", {}, "'1' is used"),
-        ("named_pair", {}, "'main' is used"),
-        ("mapping", {}, "'scores.0' is used"),
-        ("natural", {}, "class order is taken to be 1, 2, 10, 11"),
-        ("bgr", {}, "as BGR"),
-        ("on_255", {"mean": [110] * 3, "std": [60] * 3}, "divided by 255"),
-    ],
-)
-def test_the_right_reading_is_found_and_noted(model, entry, note):
-    card, accuracy, _ = run(model, **entry)
-    (found,) = card.notes
-    assert accuracy == 1 and note in found
-    assert model == "on_255" or "that are not test images" in found
+def keys_named(model, **entry):
+    """The keys that a stopped run tells the user to write, read as the study file would be."""
+    with pytest.raises(UserError, match="Write these keys") as raised:
+        run(model, **entry)
+    lines = str(raised.value).splitlines()
+    assert "that are not test images" in lines[0] and "check_preprocessing: false" in lines[-1]
+    return yaml.safe_load("\n".join(lines[1:-1]))
+
+
+def keys_written(model, **entry):
+    write_study({"path": "d"}, {"model": model} | entry, Path("study.yaml"))
+    return read_study_file(Path("study.yaml"))["classifiers"]["mine"]
+
+
+CAFFE = {"channel_order": "bgr", "mean": [103.939, 116.779, 123.68], "std": [1, 1, 1]}
+LEFT_OPEN = [
+    ("pair", {"output": "1"}),
+    ("named_pair", {"output": "main"}),
+    ("mapping", {"output": "scores.0"}),
+    ("natural", {"classes": list(COLOURS)}),
+    ("shuffled", {"classes": ["11", "1", "2", "10"]}),
+    ("bgr", {"channel_order": "bgr"}),
+    ("caffe", CAFFE),
+]
+
+
+@pytest.mark.parametrize(("model", "keys"), LEFT_OPEN)
+def test_a_run_chooses_nothing_and_names_the_keys_that_let_it_go_on(model, keys):
+    assert keys_named(model, min_accuracy=0) == keys
+    card, accuracy, _ = run(model, **keys)
+    assert accuracy == 1 and not card.choices
+
+
+@pytest.mark.parametrize(("model", "keys"), LEFT_OPEN)
+def test_init_writes_the_best_keys_with_what_it_measured(model, keys):
+    written = keys_written(f"python:net.py:{model}")
+    assert written | keys == written and run(**written)[1] == 1
+    assert "gets 100.0% right" in Path("study.yaml").read_text()
 
 
 def test_what_the_study_says_is_not_second_guessed():
-    card, accuracy, _ = run("pair", output=0, min_accuracy=0)
+    card, accuracy, _ = run("pair", output=0, min_accuracy=0, check_preprocessing=False)
     assert accuracy == 0 and not card.notes
     with pytest.raises(UserError, match="Did you mean 'main'"):
         run("named_pair", output="mian")
-    with pytest.raises(UserError, match="channel_order: bgr it gets 100%"):
-        run("bgr", channel_order="rgb", min_accuracy=0.99)
     assert not run("Nearest")[0].notes
+    card, accuracy, _ = run("on_255", mean=[110] * 3, std=[60] * 3)
+    assert accuracy == 1 and "divided by 255" in card.notes[0]
 
 
 def test_a_low_accuracy_is_put_down_to_the_cause_that_fits():
-    with pytest.raises(UserError, match=r"channel_order: bgr and mean: \[103\.939.* gets 100%"):
-        run("caffe")
+    assert keys_named("bgr", channel_order="rgb") == {"channel_order": "bgr"}
     with pytest.raises(UserError, match="class order looks wrong") as raised:
         run("natural", classes=sorted(COLOURS))
     assert "mean:" not in str(raised.value)
@@ -158,27 +181,29 @@ def test_a_low_accuracy_is_put_down_to_the_cause_that_fits():
     ("model", "entry", "finding"),
     [
         ("natural", {"classes": ["1", "2", "11", "10"]}, "class order looks wrong"),
-        ("Nearest", {"mean": [0.1] * 3, "std": [1] * 3}, "Set what it was trained with"),
+        ("five", {"classes": ["1", "2", "11", "10", "x"]}, "class order looks wrong"),
+        ("Nearest", {"mean": [0.1] * 3, "std": [1] * 3}, r"mean: \[0, 0, 0\]"),
     ],
 )
-def test_min_accuracy_overrules_a_sign_of_misreading_and_the_report_gives_it(model, entry, finding):
-    with pytest.raises(UserError, match=f"{finding}.* false alarm, set `min_accuracy`"):
-        run(model, **entry)
-    root = run(model, rule="report", min_accuracy=0.3, **entry)[2]
-    assert finding in (root / "report.html").read_text("utf-8")
-    assert not read_notes(run(model, min_accuracy=0, **entry)[2] / "work/predictions/c.parquet")
+def test_only_its_own_key_turns_the_check_off_and_the_least_accuracy_stays(model, entry, finding):
+    for least in (0, 0.2):
+        with pytest.raises(UserError, match=f"(?s){finding}.*`check_preprocessing: false`"):
+            run(model, min_accuracy=least, **entry)
+    assert run(model, check_preprocessing=False, min_accuracy=0.2, **entry)[1] < 1
+    with pytest.raises(UserError, match="set a lower `min_accuracy`"):
+        run(model, check_preprocessing=False, min_accuracy=1, **entry)
 
 
-def test_check_does_not_say_that_an_overruled_class_order_fits(capsys):
+def test_check_does_not_say_that_an_unchecked_class_order_fits(capsys):
     entry = {"model": "python:net.py:natural", "classes": ["1", "2", "11", "10"]}
     study = {
         "study": "s",
         "datasets": {"d": {"path": "d", "judge": "none"}},
-        "classifiers": {"c": entry | {"min_accuracy": 0.3}},
+        "classifiers": {"c": entry | {"check_preprocessing": False}},
     }
     check_study(load_study(study), ["results/s/tables/classifiers.csv"], 1, False)
     output = capsys.readouterr().out
-    assert "class order looks wrong" in output and "class order fits" not in output
+    assert "clean images right" in output and "class order fits" not in output
 
 
 @pytest.mark.parametrize("model", ["sigmoids", "softmax", "half", "casts_itself"])
@@ -240,12 +265,14 @@ def test_averaged_weights_are_taken_unless_the_raw_ones_are_clearly_better():
     for content, key in [
         ({"model": good, "model_ema": wrapped}, "model_ema.module"),
         ({"state_dict": flat}, "state_dict.net_ema"),
-        ({"state_dict": good, "state_dict_ema": spoiled(good)}, "state_dict"),
     ]:
         torch.save(content, "w.pt")
         card, accuracy, _ = run("Nearest", weights="w.pt")
         assert accuracy == 1 and f"'{key}' is used" in card.notes[0]
-    assert run("Nearest", weights="w.pt", weights_key="state_dict_ema", min_accuracy=0)[1] == 0.25
+    torch.save({"state_dict": good, "state_dict_ema": spoiled(good)}, "w.pt")
+    assert keys_named("Nearest", weights="w.pt") == {"weights_key": "state_dict"}
+    meant = {"weights_key": "state_dict_ema", "min_accuracy": 0, "check_preprocessing": False}
+    assert run("Nearest", weights="w.pt", **meant)[1] == 0.25
     with pytest.raises(UserError, match="no weights under 'ema'"):
         run("Nearest", weights="w.pt", weights_key="ema")
 
@@ -347,8 +374,8 @@ def test_transform_input_is_found_by_accuracy():
     theirs.fc = head
     torch.save(theirs.state_dict(), "w.pt")
     entry = {"size": 32, "resize": 32, "mean": [0] * 3, "std": [1] * 3, "min_accuracy": 0}
-    card = run("torchvision:googlenet", weights="w.pt", **entry)[0]
-    assert "`transform_input: false` is used" in card.notes[-1]
+    entry |= {"weights": "w.pt"}
+    assert keys_named("torchvision:googlenet", **entry) == {"transform_input": False}
 
 
 def test_a_transformers_model_takes_its_own_files_as_weights():

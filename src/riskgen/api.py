@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from riskgen.data.images import View
 from riskgen.errors import UserError, some
-from riskgen.evaluation.readings import SAMPLE, merit
+from riskgen.evaluation.preprocessing import SAMPLE, merit
 from riskgen.methods.interface import Models
 from riskgen.methods.pilot import run_pilot
 from riskgen.methods.running import Samples, propose

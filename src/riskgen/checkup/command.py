@@ -26,7 +26,6 @@ from riskgen.planning.phases import by_phase
 from riskgen.planning.plan import Plan, make_plan
 from riskgen.planning.targets import asked_for
 from riskgen.planning.workload import PASS, READ, START, Kind
-from riskgen.reporting.records import read_notes
 from riskgen.runtime.cuda import require_gpus
 from riskgen.runtime.terminal import duration, harmless
 from riskgen.study import jobs
@@ -130,14 +129,11 @@ class Checkup:
             if folder in self.needed and not self.study.classifiers[name].traits.frozen_trunk:
                 job = cut_short(self.graph.nodes[folder].job)
                 card = ClassifierCard.read(self.whole.run(folder, job))
-                found, doubts = (NOT_TRAINED, []) if card.trained_here else self._accuracy(name)
-                say(f"Classifier {name}: {found}", [*doubts, *card.notes])
+                found = NOT_TRAINED if card.trained_here else self._accuracy(name)
+                say(f"Classifier {name}: {found}", card.notes)
 
-    def _accuracy(self, name: str) -> tuple[str, list[str]]:
-        """On a sample, or on all the images where a sample cannot settle whether it passes.
-
-        The list holds the doubts that `min_accuracy` overruled.
-        """
+    def _accuracy(self, name: str) -> str:
+        """Test it on a sample, and on all the images if that cannot settle whether it passes."""
         output = self.whole.assets.predictions(name)
         job = self.graph.nodes[output].job
         assert isinstance(job, jobs.Predict)
@@ -151,11 +147,10 @@ class Checkup:
         except UserError:
             in_doubt = True
         if in_doubt:
-            right = _right(answers := self.whole.run(output))
-        doubts = read_notes(answers)
-        order = "" if doubts or job.min_accuracy == 0 else "; the class order fits"
+            right = _right(self.whole.run(output))
+        order = "; the class order fits" if job.check_class_order else ""
         gradients = "; gradients flow" if job.needs_gradients else ""
-        return f"{right.sum()} of {len(right)} clean images right{order}{gradients}.", doubts
+        return f"{right.sum()} of {len(right)} clean images right{order}{gradients}."
 
     def try_every_job(self) -> None:
         classes = {k: len(Dataset.read_card(each).labels) for k, each in self.datasets.items()}

@@ -83,7 +83,7 @@ def cut_short(job: jobs.Job, steps: int = TRAINING_STEPS) -> jobs.Job:
             changes = {"settings": job.settings.model_copy(update={"steps": 1})}
         case jobs.Predict():
             # A ready-made model has been tested on more images, and any other is not trained yet.
-            changes = {"min_accuracy": 0.0}
+            changes = {"min_accuracy": 0.0, "check_class_order": False}
         case jobs.RunPilot():
             shard = _shortened(job.shard)[0]
             shard.row = shard.row.changed(pilot_images=PILOT_IMAGES)

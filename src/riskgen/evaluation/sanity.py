@@ -1,100 +1,59 @@
-"""Catches a wrong class order or preprocessing, which would look like a perfect attack."""
-
-import json
-from dataclasses import dataclass
+"""Catches a model that is near chance or has its classes swapped, which would fool any study."""
 
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import DatasetCard
 from riskgen.errors import UserError, some
-from riskgen.evaluation.readings import COST_OF_A_CHANGE, Evidence, Reading
+from riskgen.evaluation.preprocessing import NEAR_CHANCE
 from riskgen.models.cards import ClassifierCard
 
-# An accuracy within this share of the way from chance to perfect is "near chance".
-NEAR_CHANCE = 0.1
 CONSISTENT, MIN_IMAGES = 0.6, 2
-IF_EXPECTED = "If this is expected, set a lower `min_accuracy`."
+IF_MEANT = "If the study already describes your model rightly, set `check_preprocessing: false`."
 
 
-@dataclass(frozen=True)
-class Suspect:
-    """A classifier as the study reads it, with images on which to try other readings."""
-
-    card: ClassifierCard
-    reading: Reading
-    evidence: Evidence
-    data: DatasetCard
-    guessed_normalisation: bool
-
-    def named(self, cause: str) -> str:
-        lacks = self.guessed_normalisation and "mean: " in cause
-        return f"Classifier '{self.card.name}'" + " has no `mean` and `std`, and" * lacks
-
-
-def check_accuracy(records: pd.DataFrame, suspect: Suspect, minimum: float | None) -> None:
-    if suspect.card.trained_here and suspect.data.grouping and minimum is None:
-        return  # chance on unseen patients is a finding, not a misread model
+def check_accuracy(records: pd.DataFrame, card: ClassifierCard, minimum: float | None) -> None:
     accuracy, chance = _accuracy_and_chance(records)
     floor = min(0.55, chance + NEAR_CHANCE * (1 - chance)) if minimum is None else minimum
-    if accuracy < floor:
-        raise UserError(f"{_about_accuracy(records, suspect)} {IF_EXPECTED}")
+    if accuracy >= floor:
+        return
+    cause = "Check its `weights`, `mean`, `std`, `size`, `resize` and `classes`."
+    if card.trained_here:
+        cause = "It was trained here: give it more images or `train.epochs`, or pretrained weights."
+    raise UserError(
+        f"{_about_accuracy(records, card)} {cause} If this is expected, set a lower `min_accuracy`."
+    )
 
 
-def about_class_order(records: pd.DataFrame, suspect: Suspect) -> str | None:
-    """A few swapped classes leave a model well above chance."""
-    swapped = not suspect.card.trained_here and _swaps_in(records)
-    return _about_accuracy(records, suspect) if swapped else None
+def check_class_order(records: pd.DataFrame, card: ClassifierCard) -> None:
+    """Look for swapped classes, a few of which leave a model well above chance."""
+    if swaps := swapped_classes(records["label"].to_numpy(), records["prediction"].to_numpy()):
+        raise UserError(
+            f"{_about_accuracy(records, card)} {about_swaps(swaps, card.class_names)} "
+            f"List its outputs under `classes`. {IF_MEANT}"
+        )
 
 
 def _accuracy_and_chance(records: pd.DataFrame) -> tuple[float, float]:
-    """By class, or a model that always gives the commonest answer would pass."""
+    """Average over classes, or a model that always gives the commonest answer would pass."""
     labels = records["label"]
     return (labels == records["prediction"]).groupby(labels).mean().mean(), 1 / labels.nunique()
 
 
-def _swaps_in(records: pd.DataFrame) -> dict[int, int]:
-    return swapped_classes(records["label"].to_numpy(), records["prediction"].to_numpy())
-
-
-def _about_accuracy(records: pd.DataFrame, suspect: Suspect) -> str:
+def _about_accuracy(records: pd.DataFrame, card: ClassifierCard) -> str:
     accuracy, chance = _accuracy_and_chance(records)
-    if suspect.card.trained_here:
-        cause = "It was trained here: give it more images or `train.epochs`, or pretrained weights."
-    else:
-        cause = _likeliest_cause(suspect, _swaps_in(records))
     return (
-        f"{suspect.named(cause)} gets {accuracy:.0%} of {len(records)} clean images right, "
-        f"averaged over classes (chance is {chance:.0%}). {cause}"
+        f"Classifier '{card.name}' gets {accuracy:.0%} of {len(records)} clean images right, "
+        f"averaged over classes (chance is {chance:.0%})."
     )
 
 
-def _likeliest_cause(suspect: Suspect, swaps: dict[int, int]) -> str:
-    """Both causes are named where they explain the answers equally well."""
-    own, evidence, causes = suspect.reading, suspect.evidence, []
-    if swaps:
-        names = suspect.card.class_names
-        pairs = [f"'{names[answer]}' for '{names[label]}'" for label, answer in swaps.items()]
-        sentence = f"The class order looks wrong: it answers {some(pairs)}."
-        causes.append(
-            (
-                accuracy_if_reordered(evidence, own, swaps),
-                f"{sentence} List its outputs under `classes`.",
-            )
-        )
-    if better := evidence.clearly_better(own, own.all_others(suspect.data)):
-        causes.append((evidence.accuracy(better), _with(better, evidence)))
-    if not causes:
-        return (
-            "No usual normalisation, channel order, crop or class order does clearly better. "
-            "Check its `weights`, `mean`, `std`, `size`, `resize` and `classes`."
-        )
-    best = max(accuracy for accuracy, _ in causes)
-    return " Or: ".join(text for accuracy, text in causes if accuracy >= best - COST_OF_A_CHANGE)
+def about_swaps(swaps: dict[int, int], names: list[str]) -> str:
+    pairs = [f"'{names[answer]}' for '{names[label]}'" for label, answer in swaps.items()]
+    return f"The class order looks wrong: it answers {some(pairs)}."
 
 
 def swapped_classes(labels: np.ndarray, answers: np.ndarray) -> dict[int, int]:
-    """Each displaced class's usual answer, if the order looks wrong.
+    """Return each displaced class's usual answer, if the order looks wrong.
 
     A model that is merely weak seldom gives one other answer for most of a class.
     """
@@ -108,30 +67,6 @@ def swapped_classes(labels: np.ndarray, answers: np.ndarray) -> dict[int, int]:
     return swaps if len(displaced) >= 2 or many else {}
 
 
-def accuracy_if_reordered(evidence: Evidence, own: Reading, swaps: dict[int, int]) -> float:
-    answers = evidence.answers(own).tolist()
+def accuracy_if_reordered(labels: np.ndarray, answers: np.ndarray, swaps: dict[int, int]) -> float:
     label_of = {answer: label for label, answer in swaps.items()}
-    return float(np.mean([label_of.get(each, each) for each in answers] == evidence.labels))
-
-
-def about_normalisation(suspect: Suspect) -> str | None:
-    """A wrong one may leave a model well above chance, and still not be the user's model."""
-    own, evidence, data, card = suspect.reading, suspect.evidence, suspect.data, suspect.card
-    if card.trained_here or card.naming or not card.network.is_users:
-        return None
-    if not (better := evidence.clearly_better(own, own.other_normalisations(data))):
-        return None
-    # Now that something is known to be wrong, the full search is worth its time.
-    cause = _with(evidence.clearly_better(own, own.all_others(data)) or better, evidence)
-    return f"{suspect.named(cause)} gets {evidence.accuracy(own):.0%} of a sample right. {cause}"
-
-
-def _with(reading: Reading, evidence: Evidence) -> str:
-    settings = " and ".join(
-        f"{key}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-        for key, value in reading.changes.items()
-    )
-    return (
-        f"With {settings} it gets {evidence.accuracy(reading):.0%} of {len(evidence.rows)} images. "
-        "Set what it was trained with."
-    )
+    return float(np.mean([label_of.get(each, each) for each in answers.tolist()] == labels))

@@ -112,8 +112,10 @@ class ClassifierCard(Card):
     # What a `python:` model read while it was built, each with its signature then.
     watched: dict[Path, str] = {}
     sha256: str
-    # Sentences for the user about how the model was read, where there was a choice.
+    # Sentences for the user about how the model was loaded, where there was a choice.
     notes: list[str] = []
+    # Only for `init`: the keys that it settled, to be written into the study.
+    choices: dict[str, Any] = {}
     # False for ONNX, frozen TorchScript, and an `export:` file in half precision.
     can_be_trained: bool = True
     only_judges: bool = False  # so it is never asked for a gradient

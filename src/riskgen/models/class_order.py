@@ -57,6 +57,14 @@ def usual_orders(data: DatasetCard, columns: list[int]) -> list[list[str]]:
     return [list(order) for order in orders if columns_for(data, list(order)) != columns]
 
 
+def reordered(data: DatasetCard, columns: list[int], swaps: dict[int, int]) -> list[str] | None:
+    """Return the class order that undoes `swaps`, the usual answer for each displaced class."""
+    if not swaps or len(columns) != len(data.classes) or set(swaps) != set(swaps.values()):
+        return None
+    outputs = {each.key: columns[swaps.get(at, at)] for at, each in enumerate(data.classes)}
+    return sorted((key for key in outputs if outputs[key] != NO_OUTPUT), key=outputs.__getitem__)
+
+
 def columns_for(data: DatasetCard, order: list[str]) -> list[int]:
     outputs = {key: output for output, key in enumerate(order)}
     return [outputs.get(category.key, NO_OUTPUT) for category in data.classes]

@@ -232,7 +232,6 @@ class Assets:
             namer=fetched(self.graph, origins.namer_origin(spec.namer)) if spec.namer else None,
             rivals=rivals,
             usual_recipe=Training(recipe=spec.default_recipe),
-            any_crop=spec.min_accuracy is not None,
             role="classifier" if name in self.study.classifiers else name.partition(" ")[0],
             embeddings=str(self.graph.root.with_name(EMBEDDINGS)) if embeds else None,
         )
@@ -258,7 +257,7 @@ class Assets:
                 for row in experiment.methods.values()
                 if name in (*experiment.targets, *row.settings.also_aims_at)
             ),
-            guessed_normalisation=prepared.spec.traits.is_program and prepared.spec.mean is None,
+            check_class_order=prepared.spec.check_preprocessing,
         )
         return self.graph.add("predict", slug(name), job)
 

@@ -57,6 +57,8 @@ BACKBONE_BATCH, SMALL_SIDE = 64, 64
 GUESSES = {START: 3.0, RULE: 0.5}
 SECONDS_TO_DECODE_A_PIXEL, LEAST_SECONDS_A_PIXEL = 3e-8, 3e-7
 SECONDS_A_WEIGHT_AND_PIXEL, PIXEL_BACKBONE_FACTOR = 1.2e-13, 30
+# About as many as the check of a correct preprocessing takes.
+PREPROCESSING_PASSES = 600
 USUAL_WEIGHTS, COMPACT_WEIGHTS, USUAL_SIDE = 25e6, 4e5, 224
 
 
@@ -184,7 +186,9 @@ class Workload:
 
     def _preparing(self, output: Path, job: jobs.Prepare) -> list[tuple[Kind, float]]:
         if not self._is_trained(output, job):
-            return []
+            checked = job.spec.check_preprocessing and (job.weights or job.spec.traits.is_program)
+            passes = min(PREPROCESSING_PASSES, 8 * self._count(job.data)) if checked else 0
+            return [(self.kind(PASS, output), passes)]
         rows = self._count(job.data, *(("train", "val") if job.is_judge else ("train",)))
         recipe = job.spec.train or job.usual_recipe
         named = min(NAMED_IMAGES, rows) if job.namer else 0

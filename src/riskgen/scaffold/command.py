@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from riskgen.checkup.rehearsal import Rehearsal
-from riskgen.checkup.samples import A_SAMPLE
 from riskgen.checkup.trials import cut_short
 from riskgen.data.dataset import Dataset
 from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE
@@ -21,7 +20,9 @@ from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.terminal import harmless
 from riskgen.runtime.user_code import place_in_user_code
 from riskgen.scaffold.draft import Draft, Entry
+from riskgen.stages.context import Limits
 from riskgen.stages.sources import attacked_size
+from riskgen.study import jobs
 from riskgen.study.attacks import PHOTO_SIDE
 from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.config import RESULTS
@@ -29,6 +30,8 @@ from riskgen.study.load import load_study, read_study_file, validated
 from riskgen.workflow.downloads import download_sizes
 
 USUAL_SIZE = 224
+# Of each split. A preprocessing that would stop a run then mostly shows here already.
+A_SAMPLE = Limits(images=300)
 UNTRAINABLE = "a model in this form cannot be trained"
 NEW_HEAD = {"train": "finetune"}
 TO_FILL_IN = {"size": USUAL_SIZE, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -141,15 +144,15 @@ def _agrees(question: str) -> bool:
 def _describe(entry: Entry, card: ClassifierCard, guessed: bool) -> None:
     conventions, view = card.conventions, card.conventions.view
     origin = "guessed, as the model declares none" if guessed else "as the model declares it"
+    if card.choices.keys() & {"mean", "resize", "interpolation", "channel_order"}:
+        origin = "the best of those that were tried"
     entry.notes += [
         f"Preprocessing, {origin}: {conventions.described}.",
-        "It must be what your model was trained with.",
         *card.notes,
+        "It must be what your model was trained with.",
     ]
     entry.keys |= {"size": view.size, "resize": view.resize, "interpolation": view.interpolation}
-    # Left out, a guess is tested against the usual values when the study starts.
-    written = entry.offers if guessed and "mean" not in entry.keys else entry.keys
-    written |= {"mean": conventions.mean, "std": conventions.std}
+    entry.keys |= {"mean": conventions.mean, "std": conventions.std} | card.choices
     entry.offers["classes"] = card.class_names[:2]
 
 
@@ -171,6 +174,8 @@ def _made(rehearsal: Rehearsal, target: Path) -> Path:
         print(harmless(sizes), flush=True)
     for output in graph.needed([target]):
         job = cut_short(graph.nodes[output].job, steps=1)
+        if isinstance(job, jobs.Prepare):
+            job.chooses = True
         rehearsal.run(output, job, limits=A_SAMPLE)
     return target
 

@@ -1,4 +1,4 @@
-"""From a study's entry for a classifier to a network whose conventions are all settled."""
+"""Turns a study's entry for a classifier into a network whose conventions are all settled."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +10,7 @@ from riskgen.data.dataset import Dataset, DatasetCard
 from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.errors import UserError, some, suggest
-from riskgen.evaluation.readings import Evidence, Reading
+from riskgen.evaluation.preprocessing import Changes
 from riskgen.models.cards import ClassifierCard, Conventions, Network, on_unit_scale
 from riskgen.models.checkpoints import state_hash
 from riskgen.models.class_order import OtherClasses, match_classes
@@ -26,6 +26,7 @@ from riskgen.models.networks import (
 )
 from riskgen.models.probe import PROBE_LEAST_SIDE
 from riskgen.models.programs import external_weights
+from riskgen.models.variants import Variants
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.files import content_hash, signature
 from riskgen.runtime.seeds import fingerprint
@@ -40,6 +41,16 @@ from riskgen.study.classifiers import ClassifierSpec
 PROBE_SIDE, MOST_SMALL_SIDE = 224, 64
 # Models resize to little more than their size, so far more is an edit half made.
 WIDEST_CROP = 1.5
+# For each key that the study leaves open: what the user is told of the value that is taken.
+NOTES = {
+    "output": "The model has several outputs. '{}' is used; `output` picks another.",
+    "weights_key": "The checkpoint holds several sets of weights. '{}' is used; `weights_key` "
+    "picks another.",
+    "transform_input": "The weights do not say whether it was built with `transform_input`, "
+    "which is taken to be {}.",
+    "exif": "Some photos are turned upright as their EXIF tag says. If your code does not do "
+    "that, as Pillow's `Image.open` does not, set `exif: ignore`.",
+}
 
 
 def open_classifier(
@@ -66,16 +77,22 @@ def open_classifier(
     images = to_tensor(next(sample.batches(tried)), hardware.device)
 
     head = _head(module)
-    readings, names = _readings(job, module, conventions, declared, data.card, images, hardware)
-    chooser = Chooser(readings[0], network, Evidence.for_choosing(data, hardware), data.card, notes)
-    if _head(module) is head and _knows_the_classes(spec, network):
-        chooser.by_accuracy(spec, declared, readings)
-    else:
-        chooser.by_default(spec, declared)
-    module, conventions = chooser.reading.network, chooser.reading.conventions
+    outputs, names = _outputs(job, module, conventions, declared, data.card, images, hardware)
+    if spec.traits.is_program:  # first, as no comparison means anything otherwise
+        Classifier(module, outputs[0]).on(hardware).check_steady(images, f"Classifier '{job.name}'")
+    variants = Variants(network, module, outputs, data.card)
+    choices: Changes = {}
+    if network.is_users or not job.is_judge:
+        chooser = Chooser(spec, declared, variants, data, hardware)
+        knows_the_classes = _head(module) is head and _knows_the_classes(spec, network)
+        choices = _settled(job, chooser, knows_the_classes, notes)
+    if outputs[0].output and spec.output is None and len(outputs) == 1:
+        notes.append(NOTES["output"].format(outputs[0].output))
+    module, conventions = variants.module(choices), variants.conventions(choices)
+    network = variants.network(choices)
+    if len(declared.weights_keys) > 1 and network.weights_key is None:
+        network.weights_key = declared.weights_keys[0]
     classifier = Classifier(module, conventions).on(hardware)
-    if spec.traits.is_program:
-        classifier.check_steady(images, f"Classifier '{job.name}'")
     card = ClassifierCard(
         name=job.name,
         network=network,
@@ -86,11 +103,27 @@ def open_classifier(
         has_last_layer=head_name(module) is not None,
         can_be_trained=can_be_trained(module),
         notes=notes,
+        choices=choices,
         only_judges=job.role == "judge",
         embeddings=job.embeddings,
         sha256=_fingerprint(job, network, module, conventions),
     )
     return classifier.ready_for(card, hardware), card
+
+
+def _settled(
+    job: jobs.Prepare, chooser: Chooser, knows_the_classes: bool, notes: list[str]
+) -> Changes:
+    """Return the keys that `init` is to write. A run only checks, and so changes none."""
+    defaults = chooser.defaults()
+    if job.chooses:
+        best, measured = chooser.choose() if knows_the_classes else ({}, [])
+        notes += measured
+        return defaults | best
+    if knows_the_classes and job.spec.check_preprocessing:
+        chooser.check(job.name)
+    notes += [NOTES[key].format(value) for key, value in defaults.items()]
+    return {}
 
 
 def _network(job: jobs.Prepare) -> Network:
@@ -151,7 +184,7 @@ def _conventions(
         if mean is not spec.mean:
             notes.append("`mean` and `std` are for pixels from 0 to 255, so were divided by 255.")
     return Conventions(
-        view=_view(spec, declared, data, job.any_crop),
+        view=_view(spec, declared, data),
         mean=mean,
         std=std,
         bgr=spec.channel_order == "bgr" if spec.channel_order else declared.bgr,
@@ -160,7 +193,7 @@ def _conventions(
     )
 
 
-def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard, any_crop: bool) -> View:
+def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard) -> View:
     if declared.size:
         view = declared.view(spec.size)
     else:
@@ -172,11 +205,11 @@ def _view(spec: ClassifierSpec, declared: Declared, data: DatasetCard, any_crop:
         )
     if spec.resize:
         short_side = spec.resize if isinstance(spec.resize, int) else None
-        if short_side and short_side > WIDEST_CROP * max(view.size) and not any_crop:
+        if spec.check_preprocessing and (short_side or 0) > WIDEST_CROP * max(view.size):
             raise UserError(
                 f"With `resize: {short_side}` and `size: {list(view.size)}`, {spec.model} would "
                 "see only the middle of each image. Change `resize` too; or if this is meant, set "
-                "`min_accuracy`."
+                "`check_preprocessing: false`."
             )
         squash_to = spec.resize if isinstance(spec.resize, tuple) else None
         view = view.model_copy(update={"short_side": short_side, "squash_to": squash_to})
@@ -194,7 +227,7 @@ def _size_from_data(spec: ClassifierSpec, data: DatasetCard) -> tuple[int, int]:
     return data.size
 
 
-def _readings(
+def _outputs(
     job: jobs.Prepare,
     module: nn.Module,
     conventions: Conventions,
@@ -202,9 +235,9 @@ def _readings(
     data: DatasetCard,
     images: Tensor,
     hardware: Hardware,
-) -> tuple[list[Reading], dict[str | None, list[str]]]:
-    """A reading for each output that could be the class scores, and each one's class names."""
-    readings, names, refusals = [], {}, []
+) -> tuple[list[Conventions], dict[str | None, list[str]]]:
+    """Return the conventions and class names of each output that could be the class scores."""
+    found, names, refusals = [], {}, []
     for output in _candidate_outputs(
         job.spec, Classifier(module, conventions).on(hardware), images
     ):
@@ -212,11 +245,11 @@ def _readings(
         count, own.probabilities = Classifier(module, own).on(hardware).try_out(images)
         try:
             own.columns, names[output] = _classes(job, module, declared, data, count)
-            readings.append(Reading(module, own))
+            found.append(own)
         except UserError as error:
             refusals.append((output, error))
-    if readings:
-        return readings, names
+    if found:
+        return found, names
     output, first = refusals[0]
     among = f" (output '{output}' of {some(each for each, _ in refusals)})" if output else ""
     raise type(first)(f"Classifier '{job.name}'{among}: {first}")

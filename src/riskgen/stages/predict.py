@@ -1,4 +1,4 @@
-"""Predictions on real images, and the checks that must pass before any costly job starts."""
+"""Predicts on real images, and makes the checks that must pass before any costly job starts."""
 
 import pandas as pd
 import torch
@@ -6,17 +6,10 @@ import torch
 from riskgen.data.dataset import Dataset
 from riskgen.data.loader import Images
 from riskgen.errors import UserError
-from riskgen.evaluation.readings import Evidence, Reading
-from riskgen.evaluation.sanity import (
-    Suspect,
-    about_class_order,
-    about_normalisation,
-    check_accuracy,
-)
+from riskgen.evaluation.sanity import check_accuracy, check_class_order
 from riskgen.methods.gradients import gradient, wrong_log_odds
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images, predicted
-from riskgen.reporting.records import NOTES
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.tensors import to_tensor
 from riskgen.stages.context import Context
@@ -37,35 +30,21 @@ def predict(job: jobs.Predict, context: Context) -> None:
     classifier = Classifier.load(job.classifier, hardware)
     with classifier.remembering(card):
         records = classify(classifier, rows, hardware)
-    tested = rows["split"].isin(["val", "test"])
-    reading = Reading(classifier.network, card.conventions)
-    evidence = Evidence(rows[tested], hardware)
-    evidence.remember(reading, records.loc[evidence.rows.index, "prediction"].to_numpy())
-    suspect = Suspect(card, reading, evidence, data.card, job.guessed_normalisation)
-    records.attrs[NOTES] = _check_reading(job, records[tested], suspect)
+    tested = records[rows["split"].isin(["val", "test"])]
+    # A weak judge is shown as such in the report; it does not stop the study.
+    if not job.is_judge:
+        if job.check_class_order and not card.trained_here:
+            check_class_order(tested, card)
+        # Chance on unseen patients is a finding, where the study trained the model itself.
+        if job.min_accuracy is not None or not (card.trained_here and data.card.grouping):
+            check_accuracy(tested, card, job.min_accuracy)
     if job.needs_gradients:
         _check_gradients(classifier, card.name, rows[:4], hardware)
     records.to_parquet(context.draft)
 
 
-def _check_reading(job: jobs.Predict, records: pd.DataFrame, suspect: Suspect) -> list[str]:
-    """Stops if the model seems to be misread. With `min_accuracy`, that is returned as a note."""
-    if job.min_accuracy == 0:
-        return []
-    doubt = None
-    # A weak judge is shown as such in the report; it does not stop the study.
-    if not job.is_judge:
-        check_accuracy(records, suspect, job.min_accuracy)
-        doubt = about_class_order(records, suspect)
-    if not (doubt := doubt or about_normalisation(suspect)):
-        return []
-    if job.min_accuracy is None:
-        raise UserError(f"{doubt} If this is a false alarm, set `min_accuracy`.")
-    return [f"{doubt} This does not stop the study, because `min_accuracy` is set."]
-
-
 def classify(classifier: Classifier, rows: pd.DataFrame, hardware: Hardware) -> pd.DataFrame:
-    """Each image's id, label and prediction. An unseen domain's name stands for its split."""
+    """Return each image's id, label and prediction. An unseen domain's name is its split."""
     images, size = Images(rows, classifier.view), classifier.working_size
     return rows[["id", "label"]].assign(
         split=rows["split"].mask(rows["split"] == "unseen", rows["domain"]),

@@ -67,6 +67,8 @@ class ClassifierSpec(Settings, HasForm):
     namer: str | None = None
     train: Training | None = None
     min_accuracy: Share | None = None
+    # False says that the keys above are meant, even if the model does better with others.
+    check_preprocessing: bool = True
 
     shorthand = "model"
 

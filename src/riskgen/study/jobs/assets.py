@@ -21,7 +21,7 @@ class Download(Job):
 
 class Prepare(Job):
     stage = "classifiers:prepare"
-    version = 2
+    version = 3
     name: str
     spec: ClassifierSpec
     data: Path
@@ -33,7 +33,7 @@ class Prepare(Job):
     namer: Path | None = None
     rivals: list[Path] = []  # the classifiers whose other answers a judge must know by name
     usual_recipe: Training  # for a model that must be trained and has no `train`
-    any_crop: bool = False  # `min_accuracy` is set, so an odd `resize` is meant
+    chooses: bool = False  # only for `init`: take the best preprocessing, rather than stop
     role: Literal["classifier", "judge", "holder"]
     embeddings: str | None = None  # the folder that all studies share; not an input
 
@@ -50,10 +50,11 @@ class Prepare(Job):
 
 class Predict(Job):
     stage = "predict:predict"
+    version = 2
     classifier: Path
     data: Path
     min_accuracy: float | None
-    guessed_normalisation: bool
+    check_class_order: bool
     needs_gradients: bool
     is_judge: bool
 

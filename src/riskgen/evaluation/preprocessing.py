@@ -1,0 +1,167 @@
+"""Tells from labelled images which of several preprocessings suits a model best."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch.nn.functional as F
+from torch import Tensor
+
+Changes = dict[str, Any]  # keys of a classifier in a study file
+# Gives the logits for the first so many images of a sample, or None if the model fails on them.
+Logits = Callable[[Changes, int], np.ndarray | None]
+
+# After each of these numbers of images, at most so many alternatives stay in the race.
+LOOKS = {32: 4, 64: 3, 128: 2, 256: 1, 512: 1}
+FIRST_LOOK, MOST_IMAGES = min(LOOKS), max(LOOKS)
+LEAST_IMAGES, LEAST_UNITS = 4, 10
+# In standard errors: the benefit of the doubt in the race, and the lead that ends it early.
+DOUBT, BEYOND_DOUBT = 1.5, 6.0
+# One wrong label must not outweigh all the other images.
+MOST_LOSS = 4.0
+# With it, even a model that gets every image right has a best temperature.
+LABEL_SMOOTHING = 0.02
+# An accuracy within this share of the way from chance to perfect is near chance.
+NEAR_CHANCE = 0.1
+# For `merit`.
+SAMPLE = 128
+
+
+@dataclass(frozen=True)
+class Standard:
+    """Says how far an alternative must lower the log-loss to count as better."""
+
+    standard_errors: float
+    nats: float
+    share: float
+    needs_more_right: bool
+
+    def least_gain(self, loss: float) -> float:
+        return max(self.nats, self.share * loss)
+
+
+# The first stops a run. The second is enough for `init`, whose choice the user reads.
+CLEARLY_BETTER = Standard(3.0, 0.02, 0.1, needs_more_right=True)
+BETTER = Standard(2.0, 0.005, 0.05, needs_more_right=False)
+
+
+class Scores(NamedTuple):
+    """Holds each image's log-loss, and whether it was answered rightly."""
+
+    loss: np.ndarray
+    right: np.ndarray
+
+
+def calibrated_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each image's log-loss at the best temperature, so that larger logits win nothing."""
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    centred = logits.astype(float) - logits.mean(1, keepdims=True)
+    scaled, images = centred / (centred.std() or 1), np.arange(len(labels))
+
+    def losses(log_scale: float) -> np.ndarray:
+        return -log_softmax(scaled * math.exp(log_scale), axis=1)
+
+    def smoothed(log_scale: float) -> float:
+        every = losses(log_scale)
+        return (1 - LABEL_SMOOTHING) * every[images, labels].mean() + LABEL_SMOOTHING * every.mean()
+
+    best = minimize_scalar(smoothed, bounds=(-5, 5), options={"xatol": 1e-3}).x
+    # With many classes, mere guessing would be beyond the limit.
+    most = max(MOST_LOSS, math.log(logits.shape[1]))
+    return np.minimum(losses(best)[images, labels], most)
+
+
+def merit(logits: Tensor, labels: Tensor) -> tuple[int, float]:
+    """Rank a model first by its right answers, and then by how sure it is of them."""
+    loss = F.cross_entropy(logits, labels).nan_to_num(math.inf)
+    return int((logits.argmax(1) == labels).sum()), -float(loss)
+
+
+def in_turns(rows: pd.DataFrame) -> pd.DataFrame:
+    """Order the images so that classes take turns, and so do the units within each class."""
+    rows = rows.iloc[np.argsort(rows.groupby(["label", "unit"]).cumcount(), kind="stable")]
+    return rows.iloc[np.argsort(rows.groupby("label").cumcount(), kind="stable")]
+
+
+class Evidence:
+    """Compares preprocessings on the same images, and runs each only as far as needed."""
+
+    def __init__(self, rows: pd.DataFrame, logits: Logits, frequencies: "pd.Series[int]") -> None:
+        """`rows` is the sample in order. `frequencies` counts the whole dataset's labels."""
+        self.rows, self.logits, self._frequencies = rows, logits, frequencies
+        self.labels = rows["label"].to_numpy()
+        self.chance = 1 / max(1, rows["label"].nunique())
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def described(self, count: int) -> str:
+        tested = self.rows["split"].iloc[:count].isin(["test", "unseen"])
+        kind = "test images" if tested.all() else "images, test images among them"
+        return f"{len(tested)} {kind if tested.any() else 'images that are not test images'}"
+
+    def scores(self, changes: Changes, count: int) -> Scores | None:
+        logits, labels = self.logits(changes, count), self.labels[:count]
+        if logits is None:
+            return None
+        return Scores(calibrated_loss(logits, labels), logits.argmax(1) == labels)
+
+    def accuracy(self, changes: Changes, count: int) -> float:
+        logits = self.logits(changes, count)
+        return 0.0 if logits is None else float((logits.argmax(1) == self.labels[:count]).mean())
+
+    def better(
+        self, own: Changes, others: Sequence[Changes], standard: Standard
+    ) -> tuple[Changes, int] | None:
+        """Return the best of `others` that beats `own`, and on how many images it did."""
+        for look, kept in LOOKS.items():
+            count = min(look, len(self))
+            if not others or count < LEAST_IMAGES or not (before := self.scores(own, count)):
+                break
+            least, race = standard.least_gain(before.loss.mean()), []
+            for other in others:
+                if after := self.scores(other, count):
+                    gains = before.loss - after.loss
+                    error = self._standard_error(gains, standard)
+                    # A first few images may hold none of those that the alternative would mend.
+                    if gains.mean() + DOUBT * error >= least * count / len(self):
+                        race.append((gains.mean(), error, after, other))
+            # Of two that gain about as much, the one with fewer changes is the likelier.
+            race.sort(key=lambda each: least / 2 * len(each[3].keys() - {"std"}) - each[0])
+            last = count == len(self)
+            for gain, error, after, other in race if last else race[:1]:
+                needed = standard.standard_errors if last else BEYOND_DOUBT
+                if gain >= max(least, needed * error) and self._helps(before, after, standard):
+                    return other, count
+            others = [] if last else [each[3] for each in race[:kept]]
+        return None
+
+    def _standard_error(self, gains: np.ndarray, standard: Standard) -> float:
+        """Return it for the mean gain, by units, and widened as Student's t is for so few."""
+        from scipy.special import ndtr, stdtrit
+
+        units = pd.factorize(self.rows["unit"].iloc[: len(gains)])[0]
+        if units.max() + 1 < LEAST_UNITS and (np.bincount(units, gains) > 0).all():
+            units = np.arange(len(gains))  # too few to vary among, but they all agree
+        sums = np.bincount(units, gains - gains.mean())
+        if (freedom := len(sums) - 1) == 0:
+            return math.inf
+        widening = stdtrit(freedom, ndtr(standard.standard_errors)) / standard.standard_errors
+        return widening * math.sqrt(np.square(sums).sum() * len(sums) / freedom) / len(gains)
+
+    def _helps(self, before: Scores, after: Scores, standard: Standard) -> bool:
+        """Tell whether accuracy bears the gain out, both by class and by image.
+
+        A change that only shifts answers toward one class raises one and lowers the other.
+        """
+        labels = self.labels[: len(after.right)]
+        if after.right.mean() < self.chance + NEAR_CHANCE * (1 - self.chance):
+            return False
+        gains = pd.Series(after.right.astype(int) - before.right).groupby(labels).mean()
+        least = min(gains.mean(), np.average(gains, weights=self._frequencies[gains.index]))
+        return bool(least > 1e-9 if standard.needs_more_right else least > -1e-9)
