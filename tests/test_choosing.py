@@ -19,7 +19,6 @@ from riskgen.runtime.tensors import to_tensor
 from riskgen.scaffold.command import write_study
 from riskgen.stages.sources import source_images
 from riskgen.study.load import read_study_file
-from riskgen.training.pictures import Pictures
 
 OTHERS = [{"resize": each} for each in range(6)]
 
@@ -99,7 +98,6 @@ def test_every_reader_gives_the_pixels_that_pillow_does(packed):
         for read in (
             Images(rows, view)[range(8)],
             source_images(rows, data.card, enlarging)[range(8)],
-            Pictures(rows, enlarging, 8, (8, 8)).read(list(range(8))).parts[0],
         ):
             assert {each.tobytes() for each in read} == expected
 

@@ -127,7 +127,7 @@ class Evidence:
             for other in others:
                 if after := self.scores(other, count):
                     gains = before.loss - after.loss
-                    error = self._standard_error(gains, standard)
+                    error = self._standard_error(gains, before, standard)
                     # A first few images may hold none of those that the alternative would mend.
                     if gains.mean() + DOUBT * error >= least * count / len(self):
                         race.append((gains.mean(), error, after, other))
@@ -141,13 +141,15 @@ class Evidence:
             others = [] if last else [each[3] for each in race[:kept]]
         return None
 
-    def _standard_error(self, gains: np.ndarray, standard: Standard) -> float:
+    def _standard_error(self, gains: np.ndarray, before: Scores, standard: Standard) -> float:
         """Return it for the mean gain, by units, and widened as Student's t is for so few."""
         from scipy.special import ndtr, stdtrit
 
         units = pd.factorize(self.rows["unit"].iloc[: len(gains)])[0]
-        if units.max() + 1 < LEAST_UNITS and (np.bincount(units, gains) > 0).all():
-            units = np.arange(len(gains))  # too few to vary among, but they all agree
+        # A few units could prove nothing. Images stand in if all agree, and the loss is halved.
+        plain = (np.bincount(units, gains) > 0).all() and gains.mean() > before.loss.mean() / 2
+        if plain and units.max() + 1 < LEAST_UNITS:
+            units = np.arange(len(gains))
         sums = np.bincount(units, gains - gains.mean())
         if (freedom := len(sums) - 1) == 0:
             return math.inf
