@@ -33,7 +33,7 @@ def finds_better(labels, units, own, others):
     return bool(evidence.better({}, OTHERS[: len(others)], CLEARLY_BETTER))
 
 
-@pytest.mark.parametrize(("units", "copies"), [(48, 1), (400, 1), (16, 25), (6, 40)])
+@pytest.mark.parametrize(("units", "copies"), [(48, 1), (400, 1), (16, 25), (6, 40), (3, 60)])
 def test_equally_good_preprocessings_seldom_seem_clearly_better(units, copies):
     """The images of a unit share their luck with each preprocessing."""
     random, unit = np.random.default_rng(0), np.repeat(np.arange(units), copies)

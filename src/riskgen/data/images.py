@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from pi_heif import register_heif_opener
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from riskgen.data.view import Exif
 from riskgen.data.view import View as View

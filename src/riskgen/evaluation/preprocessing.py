@@ -18,6 +18,7 @@ Logits = Callable[[Changes, int], np.ndarray | None]
 LOOKS = {32: 4, 64: 3, 128: 2, 256: 1, 512: 1}
 FIRST_LOOK, MOST_IMAGES = min(LOOKS), max(LOOKS)
 LEAST_IMAGES, LEAST_UNITS = 4, 10
+VAST_GAIN = 0.4  # of accuracy
 # In standard errors: the benefit of the doubt in the race, and the lead that ends it early.
 DOUBT, BEYOND_DOUBT = 1.5, 6.0
 # One wrong label must not outweigh all the other images.
@@ -127,7 +128,8 @@ class Evidence:
             for other in others:
                 if after := self.scores(other, count):
                     gains = before.loss - after.loss
-                    error = self._standard_error(gains, before, standard)
+                    mended = after.right.mean() - before.right.mean()
+                    error = self._standard_error(gains, mended, standard)
                     # A first few images may hold none of those that the alternative would mend.
                     if gains.mean() + DOUBT * error >= least * count / len(self):
                         race.append((gains.mean(), error, after, other))
@@ -141,13 +143,13 @@ class Evidence:
             others = [] if last else [each[3] for each in race[:kept]]
         return None
 
-    def _standard_error(self, gains: np.ndarray, before: Scores, standard: Standard) -> float:
+    def _standard_error(self, gains: np.ndarray, mended: float, standard: Standard) -> float:
         """Return it for the mean gain, by units, and widened as Student's t is for so few."""
         from scipy.special import ndtr, stdtrit
 
         units = pd.factorize(self.rows["unit"].iloc[: len(gains)])[0]
-        # A few units could prove nothing. Images stand in if all agree, and the loss is halved.
-        plain = (np.bincount(units, gains) > 0).all() and gains.mean() > before.loss.mean() / 2
+        # A few units could prove nothing. Images stand in if all agree, and the gain is vast.
+        plain = (np.bincount(units, gains) > 0).all() and mended >= VAST_GAIN
         if plain and units.max() + 1 < LEAST_UNITS:
             units = np.arange(len(gains))
         sums = np.bincount(units, gains - gains.mean())

@@ -54,7 +54,9 @@ class Variants:
             conventions.bgr = changes["channel_order"] == "bgr"
         if "classes" in changes:
             conventions.columns = columns_for(self._data, changes["classes"])
-        view = {key: changes[key] for key in ("interpolation", "exif") if key in changes}
+        view: dict[str, Any] = {
+            key: changes[key] for key in ("interpolation", "exif") if key in changes
+        }
         if "size" in changes:
             view["size"] = tuple(changes["size"])
         if resize := changes.get("resize"):
