@@ -53,21 +53,11 @@ class Dataset:
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":
-        table = pd.read_parquet(folder / TABLE_FILE)
-        # Images that came packed in archives were copied, one after another, into one file.
-        table["file"] = table["file"].fillna(str(folder / "images.bin"))
+        table = _read_table(folder, TABLE_FILE)
+        unlabelled = table.iloc[:0]
         if (folder / UNLABELLED_FILE).exists():
-            return cls(table, cls.read_card(folder), pd.read_parquet(folder / UNLABELLED_FILE))
-        # An earlier release wrote this index.
-        table = table.assign(
-            sha256="",
-            group="",
-            unit=table["digest"],
-            white=FULL_WHITE,
-            given_label=table["label"],
-            reviewed=False,
-        )
-        return cls(table, cls.read_card(folder), table.iloc[:0])
+            unlabelled = _read_table(folder, UNLABELLED_FILE)
+        return cls(table, cls.read_card(folder), unlabelled)
 
     @staticmethod
     def read_card(folder: Path) -> DatasetCard:
@@ -96,3 +86,15 @@ class Dataset:
         by_class = rows.groupby("label")["label"]
         quota = np.maximum(2, np.ceil(by_class.transform("size") * fraction))
         return rows[by_class.cumcount() < quota].reset_index(drop=True)
+
+
+def _read_table(folder: Path, name: str) -> pd.DataFrame:
+    """Read a table of an index, and fill in the columns that earlier releases did not write."""
+    table = pd.read_parquet(folder / name)
+    # Images that came packed in archives were copied, one after another, into one file.
+    table["file"] = table["file"].fillna(str(folder / "images.bin"))
+    added_since = {
+        **{"sha256": "", "group": "", "unit": table["digest"], "white": FULL_WHITE},
+        **{"given_label": table["label"], "reviewed": False, "related": False},
+    }
+    return table.assign(**{k: value for k, value in added_since.items() if k not in table})

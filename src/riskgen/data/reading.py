@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from riskgen.data import thumbnails
 from riskgen.data.depth import about_depth, white_of
@@ -136,7 +137,12 @@ def _facts(data: bytes, name: str, white: int) -> Facts:
     stored = as_stored(data, name)
     peak = int(stored.max()) if isinstance(stored, np.ndarray) else SHALLOW
     image = eight_bit(stored, white)
-    pixels, thumbnail = image.tobytes(), thumbnails.thumbnail(image).tobytes()
-    sha256 = hashlib.sha256(f"{image.size}".encode() + pixels).hexdigest()
+    thumbnail = thumbnails.thumbnail(image).tobytes()
     kept = peak == SHALLOW and image.height * image.width <= KEPT_DECODED_PIXELS
-    return Facts(sha256, (image.height, image.width), peak, thumbnail, pixels if kept else b"")
+    pixels = image.tobytes() if kept else b""
+    return Facts(pixel_sha256(image), (image.height, image.width), peak, thumbnail, pixels)
+
+
+def pixel_sha256(image: Image.Image) -> str:
+    """The hash that identifies a decoded image, whatever its file's name and format."""
+    return hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()
