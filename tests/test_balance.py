@@ -13,7 +13,7 @@ from PIL import Image, ImageFilter
 
 from riskgen.data.sampling import in_turns
 from riskgen.evaluation.survival import fates_of_errors, safe_severity, with_fates
-from riskgen.training.balance import fitted_offsets
+from riskgen.training.balance import fitted_leaning, lifts
 
 MODEL = """from torch import nn
 def build():
@@ -22,12 +22,30 @@ def build():
 
 
 @pytest.mark.parametrize("confidence", [0.3, 1, 4])
-def test_a_leaning_is_measured_whatever_the_models_confidence(confidence):
+def test_a_leaning_toward_rare_classes_is_measured_whatever_the_models_confidence(confidence):
     torch.manual_seed(0)
-    true = 2 * torch.randn(4000, 3, dtype=torch.double) + torch.tensor([1.5, 0, -1])
-    labels, leaning = true.softmax(1).multinomial(1)[:, 0], torch.tensor([-1.0, -0.5, 1.5])
-    found = fitted_offsets(confidence * (true + leaning), F.one_hot(labels).double())
-    assert found.tolist() == pytest.approx(leaning.tolist(), abs=0.15)
+    priors = torch.tensor([800, 150, 50])
+    labels = priors.float().multinomial(4000, replacement=True)
+    # The logits of a model that was trained with balanced class weights.
+    logits = 2 * (2 * F.one_hot(labels) + torch.randn(4000, 3))
+    rarity = priors.log().mean() - priors.log()
+    found = fitted_leaning(confidence * logits, labels, priors)
+    assert found.tolist() == pytest.approx(rarity.tolist(), abs=0.15)
+    assert fitted_leaning(confidence * (logits - rarity), labels, priors).abs().max() < 0.15
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_better_model_is_lifted_until_no_class_loses_and_only_then(seed):
+    torch.manual_seed(seed)
+    labels = torch.arange(3000) % 5
+    before, better = (skill * F.one_hot(labels) + torch.randn(3000, 5) for skill in (1.5, 2.5))
+    assert not lifts(before, better, labels).any()
+    tilted = better - torch.tensor([3, 0, 0, 1.5, 0])
+    old, new = (
+        labels[logits.argmax(1) == labels].bincount()
+        for logits in (before, tilted + lifts(before, tilted, labels))
+    )
+    assert (new > old).all()
 
 
 def test_a_model_that_was_made_to_miss_few_defects_still_misses_few():

@@ -28,6 +28,7 @@ from riskgen.stages.sources import size_before_enlarging
 from riskgen.stages.under_conditions import answers_under, surviving_severities
 from riskgen.study import jobs
 from riskgen.study.training import Training
+from riskgen.training.balance import Balance
 from riskgen.training.conditions import changed_at_random
 from riskgen.training.trivial_augment import trivially_augmented
 
@@ -90,10 +91,11 @@ def _trained(
         start = fingerprint(start, severities, *code)
         if file_size := size_before_enlarging(data.card, classifier.view):
             start = fingerprint(start, file_size)
-    # A model that the study trained gets its balance back from its own recipe.
-    balanced_as = None
+    # A model that the study trained has the balance that its own recipe gives again.
+    balance = None
     if job.start == "finetune" or not original.trained_here:
-        balanced_as = Classifier.load(job.classifier, context.hardware)
+        target, labelled = Classifier.load(job.classifier, context.hardware), data.rows("train")
+        balance = Balance(target, labelled, data.rows("val"), context.hardware)
         start = fingerprint(start, "balanced")
     train_or_reuse(
         classifier,
@@ -106,7 +108,7 @@ def _trained(
         job.version,
         added=added,
         soft_labels=soft_labels,
-        balanced_as=balanced_as,
+        balance=balance,
         alter=alter,
         file_size=file_size,
     )

@@ -17,7 +17,7 @@ from riskgen.runtime.devices import Hardware
 from riskgen.runtime.tensors import sent, to_tensor
 from riskgen.study.training import Training
 from riskgen.training.augment import augmented, with_destroyed
-from riskgen.training.balance import leaning_of
+from riskgen.training.balance import Balance
 from riskgen.training.loop import fit
 from riskgen.training.pictures import Pictures, Read
 
@@ -37,14 +37,14 @@ def train_classifier(
     checkpoint: Path | None = None,
     no_class: int | None = None,
     soft_labels: np.ndarray | None = None,
-    balanced_as: Classifier | None = None,
+    balance: Balance | None = None,
     alter: Callable[[Tensor], Tensor] | None = None,
     file_size: tuple[int, int] | None = None,
 ) -> None:
     """Added images change what is trained on, not for how many steps.
 
     With `no_class`, destroyed images are mixed in under that label. `soft_labels` are for `rows`.
-    Training keeps the balance between the classes that the model `balanced_as` has.
+    Training keeps the `balance` between the classes that some model has.
 
     `alter` changes each batch after the recipe's own augmentation. Given `file_size`, it comes
     first instead, and gets the files of that size before they are enlarged.
@@ -78,7 +78,7 @@ def train_classifier(
         return
     mixed_precision = trains_in_bfloat16(classifier, hardware)
 
-    leaning = balanced_as and leaning_of(balanced_as, rows[:real_count], soft_labels, hardware)
+    leaning = balance.leaning() if balance else None
 
     if soft_labels is not None:
         soft = F.one_hot(labels[real_count:], soft_labels.shape[1])
@@ -121,6 +121,8 @@ def train_classifier(
         checkpoint=checkpoint,
         accuracy=accuracy if validation is not None and len(validation) else None,
     )
+    if balance:
+        balance.restore(classifier)
 
 
 def trains_in_bfloat16(classifier: Classifier, hardware: Hardware) -> bool:

@@ -37,7 +37,8 @@ class Pictures:
         views: dict[int, Callable[[Image.Image], np.ndarray]]
         views = {FRAMED: view, MADE: partial(_framed_once, view), AS_IT_IS: np.asarray}
         self._readers = {
-            kind: Images(rows, views[kind], cache=True) for kind in np.unique(self._kinds).tolist()
+            kind: Images(rows, views[kind], cache=True, exif=view.exif)
+            for kind in np.unique(self._kinds).tolist()
         }
 
     def read(self, batch: list[int]) -> Read:

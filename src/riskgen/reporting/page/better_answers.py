@@ -31,6 +31,7 @@ def about_retraining(subject: Subject) -> Iterator[Markup]:
             after,
             _losses(best),
         )
+        yield say("If you can accept that, its weights are in <code>{}</code>.", best.run)
         return
     if not found.recommended:
         verdict = (
