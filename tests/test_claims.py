@@ -52,7 +52,7 @@ def test_a_loss_is_called_one_and_the_model_is_kept(fashion_run):
 
 def test_weights_that_win_are_recommended_and_load():
     model = {"model": "builtin:small-cnn"}
-    root, _, summary, page = retrained(model | {"train": {"steps": 10}}, {"lr": 3e-3, "steps": 100})
+    root, _, summary, page = retrained(model | {"train": {"steps": 10}}, {"lr": 0.05, "steps": 150})
     assert summary["recommended"] in page
     again = {
         "study": "again",
@@ -62,8 +62,9 @@ def test_weights_that_win_are_recommended_and_load():
     accuracy = json.loads((run_study(again) / "summary.json").read_bytes())["classifiers"]["c"][
         "accuracy"
     ]
+    replaceable = root / summary["best_retrained"]["run"] / "model.safetensors"
     with pytest.raises(UserError, match="Copy it elsewhere"):
-        retrained(again["classifiers"]["c"], {})
+        retrained(model | {"weights": str(replaceable)}, {})
     assert accuracy == pytest.approx(summary["accuracy"] + summary["best_retrained"]["gain"])
 
 

@@ -21,7 +21,7 @@ from riskgen.runtime.tensors import to_tensor
 
 log = logging.getLogger(__name__)
 
-MOST_IMAGES, LEAST_VALIDATION = 2000, 200
+MOST_IMAGES = 2000
 # A class has clearly lost if it has this many fewer images right, and this share of its images.
 LEAST_LOST, LEAST_SHARE = 3, 0.02
 LIFTING_STEPS = 400
@@ -30,7 +30,7 @@ LIFTING_STEPS = 400
 class Balance:
     """A model's answers on labelled images show its balance.
 
-    Those are validation images if there are enough, since it may know the others by heart.
+    Validation images come first, since it may know the training images by heart.
     """
 
     def __init__(
@@ -40,8 +40,7 @@ class Balance:
         validation: pd.DataFrame,
         hardware: Hardware,
     ) -> None:
-        enough = len(validation) >= LEAST_VALIDATION
-        rows = validation if enough else pd.concat([validation, training], ignore_index=True)
+        rows = pd.concat([validation, training], ignore_index=True)
         self._rows, self._hardware = in_turns(rows)[:MOST_IMAGES], hardware
         self._labels = torch.tensor(self._rows["label"].to_numpy())
         self._logits = self._logits_of(model)
