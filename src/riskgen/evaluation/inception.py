@@ -8,11 +8,8 @@ from cleanfid.resize import build_resizer
 from PIL import Image
 from torch import Tensor
 
-# The weights exist only as TorchScript. torch 2.16 dropped this function's public name, which
-# clean-fid's own loader calls.
-from torch.jit._serialization import load as load_torchscript
-
 from riskgen.errors import UserError
+from riskgen.models.torchscript import load_torchscript
 from riskgen.study.jobs import INCEPTION_FILE
 
 SIZE = (299, 299)
@@ -21,8 +18,8 @@ SIZE = (299, 299)
 class Inception:
     def __init__(self, path: Path, device: torch.device) -> None:
         file = path if path.is_file() else path / INCEPTION_FILE
-        try:
-            self._layers = load_torchscript(file, map_location=device).eval().layers
+        try:  # the weights exist only as TorchScript
+            self._layers = load_torchscript(file, device).eval().layers
         except (RuntimeError, ValueError) as error:
             raise UserError(f"{path} has no usable Inception weights: {error}") from None
         self._resize = build_resizer("clean")

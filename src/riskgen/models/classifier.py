@@ -1,7 +1,7 @@
 """Any network as a function from RGB images in [0, 1] to logits in the dataset's class order."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,8 @@ from riskgen.models.embedder import Embedder
 from riskgen.models.networks import Exported, build, head_name
 from riskgen.models.outputs import ends_in_squashing, logits_behind, named_outputs
 from riskgen.models.probe import PROBE_LEAST_SIDE, Probe
-from riskgen.models.programs import JITException, Onnx, optimized_execution
+from riskgen.models.programs import Onnx
+from riskgen.models.torchscript import Scripted, interpreted, is_scripted
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.resampling import resized
 from riskgen.runtime.tensors import to_tensor
@@ -42,6 +43,15 @@ def framed(images: Tensor, view: View) -> Tensor:
     return F.pad(scaled, (-left, view.size[1] + left - width, -top, view.size[0] + top - height))
 
 
+def _suits_channels_last(device: torch.device) -> bool:
+    """Tell whether gradients are right in that layout.
+
+    They are not for padded average pooling on CUDA before torch 2.14 (pytorch/pytorch#188344),
+    nor for batch norm and average pooling on MPS (#175189, #175190).
+    """
+    return device.type == "cpu" or (device.type == "cuda" and torch.__version__ >= (2, 14))
+
+
 class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
@@ -58,6 +68,7 @@ class Classifier(nn.Module):
         columns = torch.tensor(conventions.columns) if conventions.columns else None
         self.register_buffer("columns", columns, persistent=False)
         self.register_buffer("flaws", torch.zeros(2), persistent=False)
+        self._has_torchscript = any(map(is_scripted, network.modules()))
         self.eval()
 
     @classmethod
@@ -90,7 +101,7 @@ class Classifier(nn.Module):
     def on(self, hardware: Hardware) -> "Classifier":
         if isinstance(self.network, Probe):
             hardware.frozen(self.network.trunk)
-        if isinstance(self.network, Exported) and hardware.device.type != "cpu":
+        if isinstance(self.network, Exported | Scripted) and hardware.device.type != "cpu":
             self.network.move(hardware.device)
         return self.to(hardware.device)
 
@@ -122,12 +133,12 @@ class Classifier(nn.Module):
             images = (images * self.luma).sum(1, keepdim=True)
         if self.conventions.bgr:
             images = images.flip(1)
-        layout = torch.channels_last if self.conventions.channels_last else torch.contiguous_format
+        quick = self.conventions.channels_last and _suits_channels_last(images.device)
+        layout = torch.channels_last if quick else torch.contiguous_format
         inputs = ((images - self.mean) / self.std).contiguous(memory_format=layout)
         if inputs.requires_grad:
             inputs.register_hook(self._defined)
-        # Once optimised, TorchScript hides the operators that we record.
-        with optimized_execution(False):
+        with interpreted() if self._has_torchscript else nullcontext():
             returned = self.network(inputs)
         if not (outputs := named_outputs(returned, len(images))):
             kind = type(returned).__name__
@@ -179,7 +190,7 @@ class Classifier(nn.Module):
         try:
             with torch.no_grad():
                 yield
-        except (RuntimeError, ValueError, TypeError, AssertionError, JITException) as error:
+        except (RuntimeError, ValueError, TypeError, AssertionError) as error:
             shape = [self.mean.shape[1], *self.view.size]
             raise UserError(
                 f"The model fails on images of shape {shape}: {error}\n"

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from riskgen.errors import UserError, suggest
 from riskgen.models.classifier import Classifier
 from riskgen.models.outputs import Recording, aten
-from riskgen.models.programs import ScriptModule
+from riskgen.models.torchscript import is_scripted
 from riskgen.runtime.tensors import per_image
 
 TAKING_MAPS = (
@@ -24,7 +24,7 @@ TAKING_MAPS = (
 
 def gradcam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
     """Where each image speaks for its class: (N, 1, H, W), each map scaled to [0, 1]."""
-    if any(isinstance(each, ScriptModule) for each in classifier.modules()):
+    if any(map(is_scripted, classifier.modules())):
         activations, gradients = _tap_operators(classifier, images, classes)
     else:
         name = classifier.conventions.cam_layer or find_layer(classifier, images[:1])

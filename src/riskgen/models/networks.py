@@ -27,8 +27,9 @@ from riskgen.models.declared import IMAGENET_STD as IMAGENET_STD
 from riskgen.models.declared import Declared, from_processor, from_timm, from_torchvision
 from riskgen.models.probe import Probe as Probe
 from riskgen.models.programs import Exported as Exported
-from riskgen.models.programs import Scripted, ScriptModule, load_program
+from riskgen.models.programs import load_program
 from riskgen.models.timm_weights import downloaded_weights
+from riskgen.models.torchscript import Scripted, is_scripted
 from riskgen.runtime.files import weights_variant
 from riskgen.runtime.user_code import load_python
 
@@ -136,7 +137,7 @@ def in_float32(module: nn.Module) -> nn.Module:
     if not any(each.dtype in HALF_PRECISION for each in module.parameters()):
         return module.float()
     for layer in module.modules():
-        if list(layer.parameters(recurse=False)) and not isinstance(layer, ScriptModule):
+        if list(layer.parameters(recurse=False)) and not is_scripted(layer):
             layer.register_forward_pre_hook(_widened)  # its forward may call half() itself
     return module.float()
 

@@ -3,7 +3,6 @@
 import mmap
 import os
 import re
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,16 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-# From their own modules, since torch 2.16 drops the public `torch.jit.load`, and more may follow.
-from torch._C import JITException as JITException
-from torch.jit._fuser import optimized_execution as optimized_execution
-from torch.jit._script import ScriptModule as ScriptModule
-from torch.jit._serialization import load as load_scripted
-
 from riskgen.errors import UserError
 from riskgen.models.checkpoints import program_format
 from riskgen.models.declared import Declared
 from riskgen.models.outputs import named_outputs
+from riskgen.models.torchscript import Scripted
 
 ONNX_TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "uint8": np.uint8}
 # How protobuf writes a tensor's entry {key: "location", value: ...}, up to the value's length.
@@ -35,19 +29,14 @@ def load_program(file: Path) -> tuple[nn.Module, Declared]:
             f"{file} is no torch.export, TorchScript or ONNX file. If it holds weights or a "
             "pickled model, give it as `weights`, and name its architecture as `model`."
         )
-    program: Exported | Scripted | Onnx
+    program: Exported | Onnx
     if kind == "TorchScript":
-        return Scripted(load_torchscript(file)), Declared()
+        return Scripted(file), Declared()
     program = Onnx(file) if kind == "ONNX" else Exported(torch.export.load(file), file)
     height, width = program.sides
     size = (height, width) if height and width else None
     scale = ([0.0] * 3, [1 / 255] * 3) if getattr(program, "takes_bytes", False) else (None, None)
     return program, Declared(size, size and min(size), "bilinear", *scale)
-
-
-def load_torchscript(file: Path) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-        return load_scripted(file, map_location="cpu")
 
 
 def external_weights(file: Path) -> list[Path]:
@@ -104,17 +93,6 @@ class Exported(nn.Module):
 
     def forward(self, images: Tensor) -> Any:
         return _in_chunks(self.program, images.to(self.input_type), self.batch_size)
-
-
-class Scripted(nn.Module):
-    """A TorchScript module, given images in the precision of its weights."""
-
-    def __init__(self, program: Any) -> None:
-        super().__init__()
-        self.program = program
-
-    def forward(self, images: Tensor) -> Any:
-        return self.program(images.to(next(self.parameters(), images).dtype))
 
 
 class Onnx(nn.Module):

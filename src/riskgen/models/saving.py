@@ -26,7 +26,7 @@ from riskgen.models.checkpoints import (
 )
 from riskgen.models.copies import Copy, copies_in
 from riskgen.models.networks import head_name, trainable, whole_model
-from riskgen.models.programs import Scripted, load_torchscript
+from riskgen.models.torchscript import Scripted, load_torchscript
 
 WEIGHTS_FILE = "model.safetensors"
 PLAIN = str | int | float | None
