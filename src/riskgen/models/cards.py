@@ -104,6 +104,8 @@ class ClassifierCard(Card):
     network: Network
     conventions: Conventions
     class_names: list[str]  # by column
+    # By output, as the weights themselves name them. None in the cards of earlier releases.
+    declared_names: list[str] | None = None
     trained_here: bool
     # False for a judge that had no images to be fitted on: it gives no verdicts.
     fitted: bool = True

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from riskgen.errors import UserError, some
+from riskgen.models.class_names import declared_beside, declared_in
 from riskgen.study.classifiers import is_onnx
 from riskgen.study.forms import FORMS
 
@@ -58,6 +59,7 @@ class Checkpoint:
     versions: dict[str, int] = field(default_factory=dict)  # of each module's code when saved
     pickled_modules: list[str] = field(default_factory=list)
     transform_input: bool | None = None
+    metadata: dict[str, str] = field(default_factory=dict)  # of a safetensors file
 
     @classmethod
     def read(cls, path: Path, mapped: bool = False) -> "Checkpoint":
@@ -70,9 +72,15 @@ class Checkpoint:
         if not checkpoint.tensors:
             raise UserError(f"{path} holds no tensors. Save the model's state_dict().")
         if is_safetensors(path):
-            recorded = (safe_open(path, "pt").metadata() or {}).get(TRANSFORM_INPUT)
+            checkpoint.metadata = safe_open(path, "pt").metadata() or {}
+            recorded = checkpoint.metadata.get(TRANSFORM_INPUT)
             checkpoint.transform_input = {"True": True, "False": False}.get(str(recorded))
         return checkpoint
+
+    @property
+    def class_names(self) -> list[str] | None:
+        facts = self.content.state if isinstance(self.content, _Inert) else self.content
+        return declared_in(facts) or declared_in(self.metadata) or declared_beside(self.path)
 
     def _walk(self, content: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
         if isinstance(content, Tensor):

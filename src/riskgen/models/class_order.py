@@ -7,6 +7,7 @@ from riskgen.data.dataset import DatasetCard
 from riskgen.data.listing import folded
 from riskgen.data.synsets import imagenet_lemmas
 from riskgen.errors import UserError, some, suggest
+from riskgen.models.class_names import UNNAMED
 
 NO_OUTPUT = -1
 
@@ -46,6 +47,27 @@ def match_classes(
     columns = [found.get(label, NO_OUTPUT) for label in range(len(data.classes))] + others
     names = [aliases[output][0] if aliases else f"output {output}" for output in others]
     return columns, [category.name for category in data.classes] + names
+
+
+def following_names(
+    columns: list[int], class_names: list[str], old: list[str], new: list[str]
+) -> list[int]:
+    """Return `columns` for weights that name their outputs `new`, where the former said `old`."""
+    unnamed = all(UNNAMED.fullmatch(name) for name in new)
+    if unnamed or [*map(folded, new)] == [*map(folded, old)]:
+        return columns
+    used = [(at, output) for at, output in enumerate(columns) if output != NO_OUTPUT]
+    outputs, missing = {folded(name): output for output, name in enumerate(new)}, []
+    spellings = [{at: old[output] for at, output in used}] if len(old) == len(used) else []
+    for names in [*spellings, {at: class_names[at] for at, _ in used}]:
+        moved = {at: outputs[folded(name)] for at, name in names.items() if folded(name) in outputs}
+        # The study may know no name for the outputs beyond its own classes.
+        nameless = [at for at, name in names.items() if re.fullmatch(r"output \d+", name)]
+        moved |= zip(nameless, sorted({*range(len(new))} - {*moved.values()}), strict=False)
+        if len(set(moved.values())) == len(used):
+            return [moved.get(at, NO_OUTPUT) for at in range(len(columns))]
+        missing = [name for at, name in names.items() if at not in moved]
+    raise UserError(f"it names {some(new)}, and has no output for {some(missing) or 'each'}.")
 
 
 def usual_orders(data: DatasetCard, columns: list[int]) -> list[list[str]]:

@@ -13,6 +13,7 @@ from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.errors import UserError, suggest
 from riskgen.models.cards import ClassifierCard, Conventions
+from riskgen.models.class_order import following_names
 from riskgen.models.embedder import Embedder
 from riskgen.models.networks import Exported, build, head_name
 from riskgen.models.outputs import ends_in_squashing, logits_behind, named_outputs
@@ -86,17 +87,30 @@ class Classifier(nn.Module):
 
     @classmethod
     def with_weights(cls, folder: Path, weights: Path, hardware: Hardware) -> "Classifier":
-        """A study's classifier with other weights, and the same preprocessing and class order."""
+        """Load a study's classifier with other weights, and the same preprocessing.
+
+        If they name their classes otherwise than the study's weights, the names are followed.
+        """
         if not weights.exists():
             raise UserError(f"{weights} does not exist.")
         card = ClassifierCard.read(folder)
-        network = card.network.model_copy(update={"weights": weights})
-        classifier = cls(build(network)[0], card.conventions).requires_grad_(False).on(hardware)
+        network, declared = build(card.network.model_copy(update={"weights": weights}))
+        classifier = cls(network.requires_grad_(False), card.conventions).on(hardware)
         blank = torch.zeros(2, 3, *classifier.view.size, device=hardware.device)
         outputs = max(2, classifier.raw(blank).shape[1])
-        if outputs != (expected := max(card.conventions.columns or [outputs - 1]) + 1):
+        columns = card.conventions.columns or list(range(outputs))
+        if outputs != (expected := max(columns) + 1):
             raise UserError(f"{weights} has {outputs} classes, but '{card.name}' has {expected}.")
-        return classifier
+        if len(names := declared.class_names or []) == outputs:
+            if (old := card.declared_names) is None:
+                old = build(card.network)[1].class_names or []
+            try:
+                columns = following_names(columns, card.class_names, old, names)
+            except UserError as error:
+                raise UserError(
+                    f"{weights} has other classes than '{card.name}': {error}"
+                ) from None
+        return cls(network, card.conventions.model_copy(update={"columns": columns})).on(hardware)
 
     def on(self, hardware: Hardware) -> "Classifier":
         if isinstance(self.network, Probe):

@@ -39,6 +39,8 @@ class Declared:
     weights_keys: tuple[str, ...] = ()
     transform_input: bool | None = None
     notes: tuple[str, ...] = ()
+    # Whether each score comes with its class's name, so that their order means nothing.
+    scores_by_name: bool = False
 
     def view(self, size: tuple[int, int] | None = None) -> View:
         """At another size, the crop keeps its share of the picture."""

@@ -81,6 +81,8 @@ def _with_checkpoint(
         load_into(holder, copy.tensors, path, network.model, copy.versions)
     if network.has_transform_input and checkpoint.transform_input is not None:
         declared = replace(declared, transform_input=checkpoint.transform_input)
+    if names := checkpoint.class_names:
+        declared = replace(declared, class_names=names)
     notes = declared.notes
     if copy.stored_head:
         notes += (
@@ -273,4 +275,4 @@ def python_model(network: Network) -> tuple[nn.Module, Declared]:
 
 
 def exported_model(network: Network) -> tuple[nn.Module, Declared]:
-    return load_program(whole_model(network) or Path(network.name).expanduser())
+    return load_program(whole_model(network) or Path(network.name).expanduser(), network.size)

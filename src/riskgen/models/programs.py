@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,20 @@ from torch import Tensor, nn
 
 from riskgen.errors import UserError
 from riskgen.models.checkpoints import program_format
+from riskgen.models.class_names import declared_in
 from riskgen.models.declared import Declared
 from riskgen.models.outputs import named_outputs
 from riskgen.models.torchscript import Scripted
 
+USUAL_SIZE = (224, 224)
 ONNX_TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "uint8": np.uint8}
 # How protobuf writes a tensor's entry {key: "location", value: ...}, up to the value's length.
 ONNX_LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 
 
-def load_program(file: Path) -> tuple[nn.Module, Declared]:
+def load_program(
+    file: Path, given_size: tuple[int, int] | None = None
+) -> tuple[nn.Module, Declared]:
     kind = program_format(file)
     if kind is None:
         raise UserError(
@@ -36,7 +41,11 @@ def load_program(file: Path) -> tuple[nn.Module, Declared]:
     height, width = program.sides
     size = (height, width) if height and width else None
     scale = ([0.0] * 3, [1 / 255] * 3) if getattr(program, "takes_bytes", False) else (None, None)
-    return program, Declared(size, size and min(size), "bilinear", *scale)
+    declared = Declared(size, size and min(size), "bilinear", *scale)
+    if isinstance(program, Onnx):
+        names = program.class_names(size or given_size or USUAL_SIZE)
+        declared = replace(declared, class_names=names, scores_by_name=program.gives_map)
+    return program, declared
 
 
 def external_weights(file: Path) -> list[Path]:
@@ -115,6 +124,24 @@ class Onnx(nn.Module):
         # As in models that come from TensorFlow.
         self.channels_last = rest[2] in (1, 3) and rest[0] not in (1, 3)
         self.sides = rest[:2] if self.channels_last else rest[1:]
+        self._channels = rest[2 if self.channels_last else 0] or 3
+        self.gives_map = any("map(" in each.type for each in self.session.get_outputs())
+
+    def class_names(self, size: tuple[int, int]) -> list[str] | None:
+        """Return the keys of its map of scores, which only a run shows, or else its metadata's.
+
+        A model that gives its scores as a tensor too is read from that, in the file's own order.
+        """
+        if self.gives_map:
+            blank = torch.zeros(self.batch_size or 1, self._channels, *size)
+            results = self._results(blank)
+            keys = sorted(next(filter(None, map(_maps, results)))[0])
+            if not any(
+                _is_floats(each) and each.size == len(blank) * len(keys) for each in results
+            ):
+                return list(map(str, keys))
+            self.gives_map = False
+        return declared_in(self.session.get_modelmeta().custom_metadata_map)
 
     def forward(self, images: Tensor) -> Any:
         if images.requires_grad:
@@ -125,15 +152,30 @@ class Onnx(nn.Module):
         return _in_chunks(self._run, images, self.batch_size)
 
     def _run(self, images: Tensor) -> dict[str, Tensor]:
+        found = {}
+        for output, values in zip(self.session.get_outputs(), self._results(images), strict=True):
+            if self.gives_map:
+                rows = [[row[key] for key in sorted(row)] for row in _maps(values)]
+                values = np.array(rows, np.float32) if rows else None
+            if _is_floats(values):
+                found[output.name] = torch.from_numpy(values).to(images.device)
+        return found
+
+    def _results(self, images: Tensor) -> list[Any]:
         pixels = images.round().clamp(0, 255) if self.takes_bytes else images
         pixels = pixels.permute(0, 2, 3, 1) if self.channels_last else pixels
         feed = {self.input.name: np.ascontiguousarray(pixels.cpu().numpy(), self.input_type)}
         try:
-            results = self.session.run(None, feed)
+            return self.session.run(None, feed)
         except Exception as error:  # its errors share no base class but this
             raise RuntimeError(str(error)) from None
-        return {
-            output.name: torch.from_numpy(values).to(images.device)
-            for output, values in zip(self.session.get_outputs(), results, strict=True)
-            if isinstance(values, np.ndarray) and values.dtype.kind == "f"
-        }
+
+
+def _is_floats(result: Any) -> bool:
+    return isinstance(result, np.ndarray) and result.dtype.kind == "f"
+
+
+def _maps(result: Any) -> list[dict[Any, float]]:
+    """Return a ZipMap's output, which maps each class to its score for each image, or nothing."""
+    rows = result if isinstance(result, list) else [result]
+    return [row for row in rows if isinstance(row, dict)]

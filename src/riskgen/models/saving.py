@@ -1,5 +1,6 @@
 """Retrained weights in the form that the original came in, so that the same code loads them."""
 
+import json
 import mmap
 import shutil
 import warnings
@@ -84,7 +85,12 @@ def _like_checkpoint(
         _overwrite(_by_todays_names(each, module), module)
     facts = {} if transform_input is None else {TRANSFORM_INPUT: transform_input}
     if is_safetensors(checkpoint.path):
-        save_file(checkpoint.content, destination, {k: str(v) for k, v in facts.items()} or None)
+        # Names from a config beside the original must travel with these weights too.
+        names = (
+            {"class_names": json.dumps(checkpoint.class_names)} if checkpoint.class_names else {}
+        )
+        metadata = checkpoint.metadata | names | {k: str(v) for k, v in facts.items()}
+        save_file(checkpoint.content, destination, metadata or None)
         return
     content = _without_training_state(checkpoint.content, [each.prefix for each in copies])
     if facts:

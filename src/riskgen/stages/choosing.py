@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from riskgen.data.dataset import Dataset
+from riskgen.data.listing import folded
 from riskgen.data.loader import Images
 from riskgen.errors import UserError, some
 from riskgen.evaluation.preprocessing import (
@@ -156,7 +157,11 @@ class Chooser:
             others += self._as_declared(own)
         if self.spec.weights_key is None:
             others += [own | {"weights_key": key} for key in self.declared.weights_keys[1:]]
-        if network.is_users or self.spec.traits.has_weights:
+        keys = {folded(each.key) for each in self.data.card.classes}
+        named = self.declared.scores_by_name and keys == {
+            *map(folded, self.declared.class_names or [])
+        }
+        if (network.is_users or self.spec.traits.has_weights) and not named:
             # Another order takes no pass through the network.
             orders = usual_orders(self.data.card, conventions.columns or [])
             others += [each | {"classes": order} for each in (own, *others) for order in orders]

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from riskgen.data.dataset import Dataset, DatasetCard
+from riskgen.data.listing import folded
 from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.errors import UserError, some, suggest
 from riskgen.evaluation.preprocessing import Changes
 from riskgen.models.cards import ClassifierCard, Conventions, Network, on_unit_scale
 from riskgen.models.checkpoints import state_hash
+from riskgen.models.class_names import read_class_list, without_numbers
 from riskgen.models.class_order import OtherClasses, match_classes
 from riskgen.models.classifier import Classifier
 from riskgen.models.declared import MOST_DISAGREEMENT, Declared
@@ -98,6 +100,7 @@ def open_classifier(
         network=network,
         conventions=conventions,
         class_names=names[conventions.output],
+        declared_names=declared.class_names or [],
         trained_here=False,
         watched={path: signature(path) for path in sorted(read) if path.exists()},
         has_last_layer=head_name(module) is not None,
@@ -283,17 +286,17 @@ def _classes(
     job: jobs.Prepare, module: nn.Module, declared: Declared, data: DatasetCard, outputs: int
 ) -> tuple[list[int], list[str]]:
     spec = job.spec
-    given = _class_list(job.class_list) if job.class_list else spec.classes
-    assert not isinstance(given, str)
+    given = _listed_classes(job, declared, data)
     if job.rejects:
         resize_head(module, len(data.labels) + 1)
         columns, names = match_classes(data, len(data.labels), None, None)
         return [*columns, len(data.labels)], [*names, NO_CLASS]
     classes = 2 if outputs == 1 else outputs
+    named = declared.class_names if len(declared.class_names or ()) == classes else None
     needs_head = spec.may_train and classes != len(data.labels)
     if spec.traits.is_program:
         try:
-            return match_classes(data, classes, given, None)
+            return match_classes(data, classes, given, named)
         except OtherClasses:
             head = getattr(_head(module), "weight", ())
             if not (spec.train and spec.traits.takes_new_head and len(head) == outputs):
@@ -303,9 +306,15 @@ def _classes(
         if classes < 2:
             raise UserError("It cannot be trained on a single class.")
         resize_head(module, classes)
-    return match_classes(data, classes, given, declared.class_names if classes == outputs else None)
+    return match_classes(data, classes, given, named if len(named or ()) == classes else None)
 
 
-def _class_list(file: Path) -> list[str]:
-    lines = file.read_text(encoding="utf-8-sig").splitlines()
-    return [line.strip() for line in lines if line.strip()]
+def _listed_classes(job: jobs.Prepare, declared: Declared, data: DatasetCard) -> list[str] | None:
+    """Return the study's `classes`, in the order of the model's outputs."""
+    lines = read_class_list(job.class_list) if job.class_list else job.spec.classes
+    assert not isinstance(lines, str)
+    known = [name for each in data.classes for name in (each.key, each.name)]
+    given = lines and without_numbers(lines, known)
+    keys = declared.class_names if declared.scores_by_name else None
+    same = given and keys and sorted(map(folded, given)) == sorted(map(folded, keys))
+    return keys if same else given
