@@ -111,7 +111,7 @@ class ClassifierCard(Card):
     fitted: bool = True
     naming: Naming | None = None
     has_last_layer: bool
-    # What a `python:` model read while it was built, each with its signature then.
+    # What a `python:` model imported, or read while it was built, each with its signature then.
     watched: dict[Path, str] = {}
     sha256: str
     # Sentences for the user about how the model was loaded, where there was a choice.

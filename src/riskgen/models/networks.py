@@ -31,7 +31,7 @@ from riskgen.models.programs import load_program
 from riskgen.models.timm_weights import downloaded_weights
 from riskgen.models.torchscript import Scripted, is_scripted
 from riskgen.runtime.files import weights_variant
-from riskgen.runtime.user_code import load_python
+from riskgen.runtime.user_code import load_python, running_user_code
 
 NO_CLASS = "no class"
 HALF_PRECISION = (torch.float16, torch.bfloat16)
@@ -268,7 +268,8 @@ def probe_model(network: Network) -> tuple[nn.Module, Declared]:
 
 def python_model(network: Network) -> tuple[nn.Module, Declared]:
     file, _, function = network.name.rpartition(":")
-    module = load_python(Path(file).expanduser(), function)()
+    with running_user_code(source := Path(file).expanduser()):
+        module = load_python(source, function)()
     if not isinstance(module, nn.Module):
         raise UserError(f"{function}() in {file} returns {type(module).__name__}, no nn.Module.")
     return in_float32(module), Declared()

@@ -1,6 +1,6 @@
 """Turns a study's entry for a classifier into a network whose conventions are all settled."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -33,7 +33,7 @@ from riskgen.runtime.devices import Hardware
 from riskgen.runtime.files import content_hash, signature
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.tensors import to_tensor
-from riskgen.runtime.user_code import files_read
+from riskgen.runtime.user_code import code_run, files_read
 from riskgen.stages.choosing import Chooser
 from riskgen.stages.context import Context
 from riskgen.stages.download import TORCHVISION_FILE
@@ -58,12 +58,17 @@ NOTES = {
 def open_classifier(
     job: jobs.Prepare, data: Dataset, seed: int, context: Context
 ) -> tuple[Classifier, ClassifierCard]:
+    # Until the model has run, since its forward may import something too.
+    with code_run() if job.spec.traits.runs_source else nullcontext(set()) as code:
+        return _opened(job, data, seed, context, code)
+
+
+def _opened(
+    job: jobs.Prepare, data: Dataset, seed: int, context: Context, code: set[Path]
+) -> tuple[Classifier, ClassifierCard]:
     spec, hardware, network = job.spec, context.hardware, _network(job)
     torch.manual_seed(seed)
-    read: set[Path] = set()
-    with ExitStack() as watching:
-        if spec.traits.runs_source:
-            read = watching.enter_context(files_read())
+    with files_read() if spec.traits.runs_source else nullcontext(set()) as read:
         module, declared = build(network)
     read.update(_external_data(job))
     if spec.train and not can_be_trained(module):
@@ -95,6 +100,11 @@ def open_classifier(
     if len(declared.weights_keys) > 1 and network.weights_key is None:
         network.weights_key = declared.weights_keys[0]
     classifier = Classifier(module, conventions).on(hardware)
+    # A file that is read and then given to `exec` shows only as read.
+    code = code | {each.resolve() for each in read if each.suffix == ".py" and each.is_file()}
+    read |= {
+        each.relative_to(Path.cwd()) if each.is_relative_to(Path.cwd()) else each for each in code
+    }
     card = ClassifierCard(
         name=job.name,
         network=network,
@@ -109,7 +119,7 @@ def open_classifier(
         choices=choices,
         only_judges=job.role == "judge",
         embeddings=job.embeddings,
-        sha256=_fingerprint(job, network, module, conventions),
+        sha256=_fingerprint(job, network, module, conventions, code),
     )
     return classifier.ready_for(card, hardware), card
 
@@ -155,7 +165,11 @@ def _external_data(job: jobs.Prepare) -> list[Path]:
 
 
 def _fingerprint(
-    job: jobs.Prepare, network: Network, module: nn.Module, conventions: Conventions
+    job: jobs.Prepare,
+    network: Network,
+    module: nn.Module,
+    conventions: Conventions,
+    code: set[Path],
 ) -> str:
     hashes = [
         content_hash(path) for path in (job.origin, job.weights, *_external_data(job)) if path
@@ -163,6 +177,8 @@ def _fingerprint(
     if network.traits.runs_source:
         # Its function may load weights, and its file may import others.
         hashes += [state_hash(module), *map(content_hash, job.companions)]
+        counted = {each.resolve() for each in (job.origin, *job.companions) if each}
+        hashes += sorted(map(content_hash, code - counted))
     if network.weights_key is not None:
         hashes.append(network.weights_key)
     if network.has_transform_input and not network.transform_input:
