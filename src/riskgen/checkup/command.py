@@ -1,4 +1,4 @@
-"""The steps of `riskgen check`, and what it prints."""
+"""Takes the steps of `riskgen check`, and prints what they find."""
 
 import math
 import resource
@@ -61,7 +61,7 @@ def check_study(
 
 
 def _as_a_run_begins(study: Study, files: Sequence[str]) -> Study:
-    """What depends on the study's own results folder. Returns it with the verdicts found there."""
+    """Check the study's own results folder, and return the study with the verdicts found there."""
     keep_typed_verdicts(study)
     plan = make_plan(study)
     for output in _needed(plan, files):
@@ -85,7 +85,7 @@ def say(text: str, notes: Sequence[str] = ()) -> None:
 
 
 class Checkup:
-    """`whole` is the study as it is. Only its data and its classifiers are opened."""
+    """Checks a study. Of the `whole` study, only the data and the classifiers are opened."""
 
     def __init__(self, study: Study, files: Sequence[str], folder: Path, cores: int | None) -> None:
         self.study, self.files, self.folder = study, files, folder
@@ -171,7 +171,7 @@ class Checkup:
         learn_from(trials, self.costs)
 
     def _trial_images(self) -> int:
-        """A dear network gets few, and a cheap one enough to fill a method's batch."""
+        """Return how many images to try: few for a slow network, a whole batch for a quick one."""
         passes = {kind for each in self.needed for kind in self.costs.work(each)}
         slowest = max((self.costs.rate(k) for k in passes if k.action == PASS), default=1e-9)
         return int(min(max(TRIAL_SECONDS / slowest, LEAST_IMAGES), MOST_IMAGES))
@@ -227,7 +227,7 @@ class Checkup:
                 )
 
     def _row_names(self) -> dict[Path, str]:
-        """Of each shard, as the study calls its row."""
+        """Return the name that the study gives to each shard's row."""
         collected = self.graph.nodes[self.graph.output("collect_samples")].job
         assert isinstance(collected, jobs.CollectSamples)
         results = reversed(collected.results)

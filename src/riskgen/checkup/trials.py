@@ -1,4 +1,4 @@
-"""Every job of a study, once, on a few images and with a few steps."""
+"""Runs every job of a study once, on a few images and with a few steps."""
 
 import math
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ ONE_BATCH = Limits(batches=1)
 
 
 def smaller(study: Study, classes: Mapping[str, int]) -> Study:
-    """With one shard for each set of images, and one seed for each arm of retraining."""
+    """Cut a study down to one shard for each set of images, and one seed for each arm."""
     experiments = {}
     for name, each in study.experiments.items():
         changes: dict[str, Any] = {"images_per_shard": MAX_SAMPLES}
@@ -39,7 +39,7 @@ def smaller(study: Study, classes: Mapping[str, int]) -> Study:
 
 class Trials:
     def __init__(self, rehearsal: Rehearsal, images: int) -> None:
-        """Of a method's batch, only `images` go on to be scored."""
+        """`images` says how many of a method's batch go on to be scored."""
         self.rehearsal, self.graph, self._images = rehearsal, rehearsal.graph, images
         self.seconds_an_image: dict[str, float] = {}  # by set, at the full settings
         self.seconds_making: dict[Path, float] = {}
@@ -99,7 +99,7 @@ def cut_short(job: jobs.Job, steps: int = TRAINING_STEPS) -> jobs.Job:
 
 
 def _shortened(job: jobs.Shard) -> tuple[jobs.Shard, float]:
-    """For one quick batch, with how many times longer an image takes at the full settings."""
+    """Return a quick form of the shard, and how many times longer the full one takes an image."""
     shorter, factor = job.row.settings.shortened(bool(job.purifier))
     changes: dict[str, Any] = {"row": job.row.changed(**shorter)}
     if job.purifier:

@@ -25,7 +25,7 @@ class Inception:
         self._resize = build_resizer("clean")
 
     def view(self, image: Image.Image) -> np.ndarray:
-        """Floats from 0 to 255: clean-fid does not round after resizing."""
+        """Return floats from 0 to 255, since clean-fid does not round after resizing."""
         return self._resize(np.asarray(image))
 
     def __call__(self, images: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""Classifiers and diffusion backbones. Each convention is translated once, here."""
+"""Loads classifiers and diffusion backbones. Each convention is translated once, here."""

@@ -1,4 +1,4 @@
-"""OpenAI's unconditional guided-diffusion checkpoints, as a diffusers UNet2DModel."""
+"""Converts OpenAI's unconditional guided-diffusion checkpoints to a diffusers UNet2DModel."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The `builtin:` classifiers. They start with ten outputs; `resize_head` changes that."""
+"""Defines the `builtin:` classifiers. Each has ten outputs until `resize_head` changes that."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +18,7 @@ def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
 
 
 class PoolTo(nn.Module):
-    """Adaptive average pooling, which MPS has only for sides that divide."""
+    """Stands in for adaptive average pooling, which MPS has only for sides that divide."""
 
     def __init__(self, side: int) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ class _PaddedBlock(nn.Module):
 
 
 class CifarResNet(nn.Module):
-    """He et al. 2016, section 4.2: 6n + 2 layers, and shortcuts without weights."""
+    """This is the ResNet of He et al. 2016, section 4.2: 6n + 2 layers, and plain shortcuts."""
 
     def __init__(self, blocks: int, stem_stride: int = 1) -> None:
         super().__init__()
@@ -124,7 +124,7 @@ class _WideBlock(nn.Module):
 
 
 class WideResNet(nn.Module):
-    """Zagoruyko and Komodakis 2016."""
+    """This is the wide ResNet of Zagoruyko and Komodakis 2016."""
 
     def __init__(self, depth: int, widen: int, swish: bool = False, dropout: float = 0.0) -> None:
         super().__init__()
@@ -169,7 +169,7 @@ class _RunTimeScale(nn.Module):
 
 
 def celeba_attribute() -> nn.Module:
-    """Progressive GAN's discriminator (Karras et al. 2018) for 256 px, with one logit."""
+    """Build Progressive GAN's discriminator (Karras et al. 2018) for 256 px, with one logit."""
 
     def scaled(layer: nn.Conv2d | nn.Linear, gain: float = 2.0) -> nn.Module:
         nn.init.normal_(layer.weight)

@@ -1,4 +1,4 @@
-"""What every diffusion backbone offers a method. Its vendor's conventions stop here."""
+"""Defines what every diffusion backbone offers a method. Its vendor's conventions stop here."""
 
 import importlib
 import math
@@ -22,7 +22,7 @@ MOST_MISSED, TRIAL_SIDE = 0.5, 128
 
 
 class Quick(NamedTuple):
-    """What the `fast` recipe leaves to the backbone. Raise QUICK_REVISION with a change."""
+    """Holds what the `fast` recipe leaves to the backbone. Raise QUICK_REVISION with a change."""
 
     steps: int
     push: float  # the longest move of a predicted clean latent, as the RMS over its values
@@ -50,7 +50,7 @@ class Backbone(ABC):
 
     @torch.no_grad()
     def check_tiny_decoder(self, device: torch.device) -> None:
-        """One made for another autoencoder can have the right shape, and would spoil the images."""
+        """Refuse a tiny decoder made for another autoencoder, even if its shape is right."""
         if not self.tiny_decoder:
             return
         wave = torch.linspace(0, 2 * math.pi, min(self.size, TRIAL_SIDE), device=device).sin()
@@ -64,10 +64,10 @@ class Backbone(ABC):
 
     @abstractmethod
     def steps(self, count: int, strength: float = 1.0) -> list[Step]:
-        """From the noisiest, which lies `strength` of the way from an image to pure noise."""
+        """Return the steps to take, starting `strength` of the way from an image to pure noise."""
 
     def quick_steps(self, strength: float) -> list[Step]:
-        """The `fast` recipe's, where the study gives no number."""
+        """Return the `fast` recipe's steps, for a study that gives no number."""
         return self.steps(self.quick.steps, strength)
 
     @abstractmethod
@@ -78,7 +78,7 @@ class Backbone(ABC):
 
     @abstractmethod
     def condition_for(self, prompts: list[str], inputs: Tensor, noise: Noise) -> Any:
-        """What its denoiser is told of a batch. `inputs` are embeddings, images or empty."""
+        """Return the denoiser's condition for a batch. `inputs` are embeddings, images or empty."""
 
     @abstractmethod
     def denoiser(self, condition: Any, cfg: float | None, cfg_from: int = 0) -> Denoiser:
@@ -89,12 +89,12 @@ class Backbone(ABC):
 
     @abstractmethod
     def decode(self, latents: Tensor) -> Tensor:
-        """Images on the [0, 1] scale, not yet clamped."""
+        """Return images on the [0, 1] scale, not yet clamped."""
 
     def preview(self, latents: Tensor, least_side: int) -> Tensor:
-        """A cheaper `decode`, for guidance."""
+        """Decode more cheaply than `decode`, for guidance."""
         return self.decode(latents)
 
     def compilable(self) -> list[tuple[object, str]]:
-        """The networks that a long job on a GPU compiles, each as its owner and its name there."""
+        """List the networks that a long job on a GPU compiles, each as its owner and attribute."""
         return []

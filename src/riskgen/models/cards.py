@@ -1,4 +1,4 @@
-"""What later jobs need to know about a classifier or backbone. Imports no torch."""
+"""Cards hold what later jobs need to know of a classifier or backbone. They import no torch."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -28,7 +28,7 @@ class Card(BaseModel):
 
 
 class Conventions(BaseModel):
-    """How a network wants its images, and what its outputs mean."""
+    """Says how a network wants its images, and what its outputs mean."""
 
     view: View
     mean: list[float] = [0.0, 0.0, 0.0]
@@ -54,7 +54,7 @@ class Conventions(BaseModel):
 
     @property
     def deciding(self) -> dict[str, Any]:
-        """What decides the answers, for a hash. A rare setting counts only where it is used."""
+        """Return what decides the answers, for a hash. A rare setting counts only if used."""
         unused: Any = {name: True for name in ("bgr", "output") if not getattr(self, name)}
         framing = {name for name in ("squash_to", "pads") if not getattr(self.view, name)}
         framing |= {"exif"} if self.view.exif == "apply" else set()
@@ -62,7 +62,7 @@ class Conventions(BaseModel):
 
 
 def on_unit_scale(mean: list[float], std: list[float]) -> tuple[list[float], list[float]]:
-    """Numbers that only make sense for pixels from 0 to 255 are divided by 255."""
+    """Divide a mean and std by 255 if they only make sense for pixels from 0 to 255."""
     if max(mean) <= 1 and min(std) < LEAST_STD_OF_255:
         return mean, std
     return [each / 255 for each in mean], [each / 255 for each in std]
@@ -85,12 +85,12 @@ class Network(BaseModel, HasForm):
 
     @property
     def is_users(self) -> bool:
-        """Whether the weights are the user's, so that no library vouches for the preprocessing."""
+        """Tell whether the weights are the user's, so that no library knows the preprocessing."""
         return self.traits.is_program or bool(self.weights and not self.variant)
 
 
 class Naming(BaseModel):
-    """How a judge uses an image-text model."""
+    """Says how a judge uses an image-text model."""
 
     origin: Path
     texts: Path  # an embedding for each of the dataset's classes, then for each of `others`
@@ -125,7 +125,7 @@ class ClassifierCard(Card):
     embeddings: Path | None = None
 
     def can_weigh(self, other: "ClassifierCard", classes: int) -> list[bool]:
-        """For each answer of another classifier, whether this one could give it too.
+        """Tell for each answer of another classifier whether this one could give it too.
 
         The first `classes` answers of both are the dataset's.
         """
@@ -155,16 +155,16 @@ class BackboneCard(Card):
         return offers | {"embeddings"} if "adapter" in self.additions else offers
 
     def sha256_for(self, row: MethodRow) -> str:
-        """Of all that this row uses of it. A method of the user's may use anything."""
+        """Return a hash of the parts that a row uses. A user's own method may use any."""
         tiny, uses_tiny = self.tiny_autoencoder_sha256, row.file or previews(row.settings)
         return f"{self.sha256} {tiny}" if tiny and uses_tiny else self.sha256
 
     def side_for(self, own_side: int) -> int:
-        """The side at which samples are made from real images that have this side."""
+        """Return the side at which samples are made from real images that have this side."""
         size = BACKBONES[self.kind].size
         return size(self.folder) if size else min(own_side, MOST_PIXEL_SIDE)
 
     @property
     def encoder(self) -> Path:
-        """The folder of its image encoder, if it offers embeddings."""
+        """Return the folder of the image encoder, for a backbone that offers embeddings."""
         return self.additions.get("adapter_encoder", self.folder / "image_encoder")

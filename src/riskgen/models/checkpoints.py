@@ -1,4 +1,4 @@
-"""Weights out of the checkpoints that people save, without running pickled code."""
+"""Takes the weights out of the checkpoints that people save, without running pickled code."""
 
 import hashlib
 import pickle
@@ -50,7 +50,7 @@ def _stand_in(name: str) -> tuple[type, str]:
 
 @dataclass
 class Checkpoint:
-    """All that a file holds. A tensor's name is its path through the file, joined by dots."""
+    """Holds all of a file. A tensor's name is its path through the file, joined by dots."""
 
     path: Path
     content: Any
@@ -63,7 +63,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, mapped: bool = False) -> "Checkpoint":
-        """With `mapped`, the tensors stay in the file and are mapped into memory."""
+        """Read a file. With `mapped`, its tensors stay there and are mapped into memory."""
         checkpoint = cls(path, read_checkpoint(path, mapped))
         try:
             checkpoint.tensors = dict(checkpoint._walk(checkpoint.content, ""))
@@ -107,7 +107,7 @@ def is_safetensors(path: Path) -> bool:
 
 
 def program_format(path: Path) -> Literal["ONNX", "TorchScript", "torch.export"] | None:
-    """For a file that holds a model's code along with its weights."""
+    """Return the format of a file that holds a model's code too, and None for any other."""
     if is_onnx(path.name):
         return "ONNX"
     if not zipfile.is_zipfile(path):
@@ -120,7 +120,7 @@ def program_format(path: Path) -> Literal["ONNX", "TorchScript", "torch.export"]
 
 
 def read_weights(path: Path) -> Weights:
-    """The one state dict in a file."""
+    """Return the one state dict in a file."""
     tensors = Checkpoint.read(path).tensors
     for key in CONTAINERS:
         inner = {
@@ -160,12 +160,12 @@ def read_checkpoint(path: Path, mapped: bool = False) -> Any:
 
 
 def absent(network: nn.Module, weights: Weights) -> list[str]:
-    """The network's tensors that are not among these under their own names."""
+    """List the network's tensors that are not among these under their own names."""
     return [k for k in network.state_dict() if k not in weights and not k.endswith("_tracked")]
 
 
 def versioned(network: nn.Module, weights: Weights, versions: Mapping[str, int]) -> Weights:
-    """A state dict that tells each module how old its tensors are, so that it can rename them.
+    """Make a state dict that tells each module how old its tensors are, for it to rename them.
 
     Where the file does not say, a module is current if its tensors have today's names.
     """
@@ -183,7 +183,7 @@ def versioned(network: nn.Module, weights: Weights, versions: Mapping[str, int])
 def load_into(
     network: nn.Module, weights: Weights, path: Path, model: str, versions: Mapping[str, int] = {}
 ) -> None:
-    """The network loads them itself. Every one of its tensors must then be set."""
+    """Let the network load the weights, and stop unless each of its tensors is then set."""
     try:
         missing, left_over = network.load_state_dict(versioned(network, weights, versions), False)
         misshapen = []

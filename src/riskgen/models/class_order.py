@@ -1,4 +1,4 @@
-"""Which of a network's outputs stands for which of a dataset's classes."""
+"""Works out which of a network's outputs stands for which of a dataset's classes."""
 
 import re
 from collections import defaultdict
@@ -19,7 +19,7 @@ class OtherClasses(UserError):
 def match_classes(
     data: DatasetCard, outputs: int, given: list[str] | None, declared: list[str] | None
 ) -> tuple[list[int], list[str]]:
-    """The output behind each column, and each column's name. Labels come first, in order."""
+    """Return the output behind each column, and each column's name. Labels come first."""
     if given and len(given) != outputs:
         raise UserError(f"`classes` lists {len(given)} names, but the model has {outputs} outputs.")
     aliases = [[name] for name in given or declared or []]
@@ -71,7 +71,7 @@ def following_names(
 
 
 def usual_orders(data: DatasetCard, columns: list[int]) -> list[list[str]]:
-    """The classes as other tools sort them, for a model that has an output for each and no more."""
+    """List other tools' orders of the classes, if the model has one output for each."""
     if len(columns) != len(data.classes):
         return []
     keys = [each.key for each, at in zip(data.classes, columns, strict=True) if at != NO_OUTPUT]
@@ -93,7 +93,7 @@ def columns_for(data: DatasetCard, order: list[str]) -> list[int]:
 
 
 def _natural(key: str) -> list[int | str]:
-    """As timm sorts folders: 2 before 10, and small letters among capitals."""
+    """Return the key by which timm sorts folders: 2 before 10, and ignoring case."""
     parts = re.split(r"(\d+)", key.lower())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 

@@ -1,4 +1,4 @@
-"""Any network as a function from RGB images in [0, 1] to logits in the dataset's class order."""
+"""Makes any network a function from RGB images in [0, 1] to logits in the dataset's class order."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -33,7 +33,7 @@ MOST_CHANGE_ON_REPEAT, MOST_CHANGE_WITH_BATCH = 1e-3, 0.1
 
 
 def framed(images: Tensor, view: View) -> Tensor:
-    """`view`, differentiably. Images of the model's own size are taken as already framed."""
+    """Apply `view` differentiably. Images of the model's own size are taken as already framed."""
     if images.shape[2:] == view.size:
         return images
     height, width, top, left = view.frame(*images.shape[2:])
@@ -120,14 +120,14 @@ class Classifier(nn.Module):
         return self.to(hardware.device)
 
     def ready_for(self, card: ClassifierCard, hardware: Hardware) -> "Classifier":
-        """A judge needs no gradients, and is quicker without."""
+        """Drop the gradients of a model that only judges, which is quicker without them."""
         if card.only_judges and isinstance(self.network, Probe):
             self.network.forgo_gradients(hardware)
         return self
 
     @contextmanager
     def remembering(self, card: ClassifierCard) -> Iterator[None]:
-        """For images that another job or study may show it too. It gives no gradients meanwhile."""
+        """Cache the embeddings of images that other jobs may need too, and give no gradients."""
         with ExitStack() as stack:
             for part in self.modules():
                 if isinstance(part, Embedder) and card.embeddings:
@@ -136,12 +136,12 @@ class Classifier(nn.Module):
 
     @property
     def working_size(self) -> tuple[int, int]:
-        """The size that decides how many images fit in a batch."""
+        """Return the size that decides how many images fit in a batch."""
         enlarged = (PROBE_LEAST_SIDE,) * 2 if isinstance(self.network, Probe) else (0, 0)
         return max(self.view.size, enlarged)
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
-        """All that the network returns for each image, by key or position."""
+        """Return all that the network gives for each image, by key or position."""
         images = framed(images, self.view)
         if self.mean.shape[1] == 1:
             images = (images * self.luma).sum(1, keepdim=True)
@@ -160,7 +160,7 @@ class Classifier(nn.Module):
         return outputs
 
     def raw(self, images: Tensor) -> Tensor:
-        """The network's own class scores."""
+        """Return the network's own class scores, in its own order."""
         outputs, name = self.outputs(images), self.conventions.output
         if name is None or len(outputs) == 1:
             name = "logits" if "logits" in outputs else next(iter(outputs))
@@ -169,7 +169,7 @@ class Classifier(nn.Module):
         return outputs[name].float()
 
     def _defined(self, slope: Tensor) -> Tensor:
-        """A root or a norm has no slope at zero. One such pixel must not void all the others."""
+        """Mend a gradient where a root or a norm of zero has made some of it NaN or infinite."""
         # With no test of the values, for which the host would have to wait for the device.
         flawed = torch.stack([~slope.isfinite(), slope.isnan()]).flatten(2)
         self.flaws = self.flaws.maximum(flawed.sum(2).amax(1) / flawed.shape[2])
@@ -177,7 +177,7 @@ class Classifier(nn.Module):
         return slope.nan_to_num(0).clamp(-steepest, steepest)
 
     def had_undefined_gradients(self) -> bool:
-        """Whether any had to be mended since this was last asked. Raises if one was beyond that."""
+        """Tell whether a gradient was mended since the last call. Raise if one was beyond that."""
         (not_finite, nan), self.flaws = self.flaws.tolist(), torch.zeros_like(self.flaws)
         if nan > MOST_UNDEFINED:
             raise UserError(
@@ -200,7 +200,7 @@ class Classifier(nn.Module):
 
     @contextmanager
     def first_try(self) -> Iterator[None]:
-        """Without gradients, and with a failure of the network put in the user's terms."""
+        """Run without gradients, and put a failure of the network in the user's terms."""
         try:
             with torch.no_grad():
                 yield
@@ -212,7 +212,7 @@ class Classifier(nn.Module):
             ) from None
 
     def try_out(self, images: Tensor) -> tuple[int, bool]:
-        """How many outputs there are, and whether they are probabilities rather than logits."""
+        """Return the number of outputs, and whether they are probabilities rather than logits."""
         with self.first_try():
             outputs = self.raw(images)
         count = outputs.shape[1]
@@ -225,7 +225,7 @@ class Classifier(nn.Module):
             return count, ends_in_squashing(self.raw(images[:2].clone().requires_grad_()))
 
     def check_steady(self, images: Tensor, name: str = "The model") -> None:
-        """Where answers change by themselves, any method would seem to cause errors."""
+        """Refuse a model whose answers change by themselves: any method would seem to fool it."""
         with self.first_try():
             first, second, apart = self(images), self(images), self(images[:2])
         largest = first[first != NEVER].abs().max()
@@ -242,7 +242,7 @@ class Classifier(nn.Module):
             )
 
     def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Features are what enters the last layer."""
+        """Return the logits and the features, which are what enters the last layer."""
         if (head := head_name(self.network)) is None:
             raise UserError("This model has no last layer to take features from.")
         seen: list[Tensor] = []
@@ -256,7 +256,7 @@ class Classifier(nn.Module):
 def over_images(
     function: Callable[[Tensor], Tensor], images: Images, size: tuple[int, int], hardware: Hardware
 ) -> np.ndarray:
-    """`function`'s results for all the images, a batch at a time."""
+    """Apply `function` to all the images, a batch at a time, and join its results."""
 
     def work(rows: Sequence[int]) -> np.ndarray:
         return function(to_tensor(images[rows], hardware.device)).cpu().numpy()

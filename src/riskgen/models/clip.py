@@ -1,4 +1,4 @@
-"""A backbone's image encoder, and the category embeddings that share its space."""
+"""Runs a backbone's image encoder, and embeds categories in the same space."""
 
 import json
 from pathlib import Path
@@ -22,7 +22,7 @@ SAME_MODEL_COSINE = 0.999
 
 
 class ImageEncoder:
-    """Raw projected embeddings, not scaled to unit length."""
+    """Gives raw projected embeddings, not scaled to unit length."""
 
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         network = load_pretrained(CLIPVisionModelWithProjection, folder)
@@ -49,7 +49,7 @@ class ImageEncoder:
 def text_embeddings(
     encoder: Path, clip: tuple[str, Path] | None, prompts: list[str], hardware: Hardware
 ) -> Tensor:
-    """From an open_clip model and its weights, or from a compact backbone's `text_tower` folder.
+    """Embed texts with an open_clip model, or with a compact backbone's `text_tower` folder.
 
     `encoder` is the image encoder's folder. The published layout has no text projection, and its
     pooled output only looks like one.

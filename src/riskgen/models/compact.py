@@ -1,4 +1,4 @@
-"""The networks of the compact backbones, untrained."""
+"""Builds the networks of the compact backbones, untrained."""
 
 import math
 
@@ -18,7 +18,7 @@ MAX_LATENT_SIDE = 16
 
 
 def tokenizer(prompts: list[str]) -> CLIPTokenizer:
-    """A token per byte, so that any category name has a code without a learned vocabulary."""
+    """Make a tokenizer with a token per byte, which needs no vocabulary to encode any name."""
     alphabet = sorted(ByteLevel.alphabet())
     tokens = [*alphabet, *(f"{byte}</w>" for byte in alphabet), "<|startoftext|>", "<|endoftext|>"]
     length = max(len(prompt.encode()) for prompt in prompts) + 2

@@ -1,4 +1,4 @@
-"""Finding a network's tensors in a checkpoint, which may hold several copies of them."""
+"""Finds a network's tensors in a checkpoint, which may hold several copies of them."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ DOMAINBED_TRUNK = "featurizer.network."
 
 @dataclass
 class Copy:
-    """One set of the network's tensors, under the network's own names."""
+    """Holds one set of the network's tensors, under the network's own names."""
 
     prefix: str  # what the file puts in front of them
     tensors: Weights
@@ -32,7 +32,7 @@ class Copy:
 
 
 def copies_in(checkpoint: Checkpoint, network: nn.Module, head: str | None) -> list[Copy]:
-    """At least one. A running average comes first, since that is what training tools deploy."""
+    """Return at least one copy. A running average comes first, as training tools deploy that."""
     # torchvision's DenseNet files still say norm.1 for norm1, and only its downloader knows.
     tensors = {
         re.sub(r"(denselayer\d+\.\w+)\.([12])\.", r"\1\2.", name): tensor
@@ -80,7 +80,7 @@ def _below(prefix: str, named: dict) -> dict:
 
 
 def _prefixes(tensors: Weights, network: nn.Module) -> list[str]:
-    """Containers and wrappers (DataParallel, Lightning, torch.compile) put their names in front."""
+    """Find the names that containers and wrappers, such as DataParallel, have put in front."""
     wanted = dict(network.named_parameters()) or network.state_dict()
     counts = Counter(
         name[:at]
@@ -96,7 +96,7 @@ def _prefixes(tensors: Weights, network: nn.Module) -> list[str]:
 
 
 def _rename_head(copy: Copy, own: Weights, head: str) -> None:
-    """A last layer that was wrapped, as in Sequential(Dropout, Linear), or unwrapped."""
+    """Rename a last layer that was wrapped, as in Sequential(Dropout, Linear), or unwrapped."""
     if f"{head}.weight" in copy.tensors or f"{head}.weight" not in own:
         return
     branch = head.partition(".")[0]

@@ -1,4 +1,4 @@
-"""An unconditional pixel DDPM. Samples are on [-1, 1]; level t counts from 0 (clean) to 1000."""
+"""Runs an unconditional pixel DDPM. Samples are on [-1, 1]; level t is 0 (clean) to 1000."""
 
 import math
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ class Ddpm(Backbone):
         return steps_through(evenly_from(strength, count, len(schedule)), schedule, 1.0)
 
     def chain(self, t: int) -> list[Step]:
-        """Every ancestral step from level t down."""
+        """Return every ancestral step from level t down."""
         steps = steps_through([*reversed(range(t))], self.signal[1:], 1.0)
         return [step.ancestral() for step in steps]
 
@@ -87,11 +87,11 @@ class Ddpm(Backbone):
         return Estimate.from_output(sample, output, self.signal[t], self._prediction)
 
     def is_far_smaller_than(self, sample: Tensor) -> bool:
-        """From twice the network's own size, its attention would cost more than all the rest."""
+        """Tell whether to use tiles: from twice its own size, attention costs the network most."""
         return isinstance(self.size, int) and min(sample.shape[2:]) >= 2 * self.size
 
     def estimate_in_tiles(self, sample: Tensor, t: int, offset: int = 0) -> Estimate:
-        """On tiles of the network's size, whose grid starts `offset` pixels before the corner."""
+        """Denoise tiles of the network's size, on a grid `offset` pixels before the corner."""
         side, (count, _, height, width) = self.size, sample.shape
         padding = (offset, -(width + offset) % side, offset, -(height + offset) % side)
         padded = F.pad(sample, padding, "reflect")
@@ -102,7 +102,7 @@ class Ddpm(Backbone):
         return Estimate.from_noise(sample, noise, self.signal[t])
 
     def reverse(self, estimate: Estimate, t: int, noise: Tensor) -> Tensor:
-        """One step of `chain`, for a method that walks it itself."""
+        """Take one step of `chain`, for a method that walks it itself."""
         step = Step(t - 1, self.signal[t], self.signal[t - 1])
         return estimate.after(step.ancestral(), lambda _: noise)
 

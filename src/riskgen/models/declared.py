@@ -1,4 +1,4 @@
-"""The preprocessing that a model's library declares, and the proof that ours is the same."""
+"""Reads the preprocessing that a model's library declares, and tests that ours is the same."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ RESAMPLING: dict[int, Interpolation] = {0: "nearest", 2: "bilinear"}
 
 @dataclass(frozen=True)
 class Declared:
-    """What a model's library and files say about it."""
+    """Holds what a model's library and files say about it."""
 
     size: tuple[int, int] | None = None
     short_side: int | None = None  # with a size and no short side, pictures are squashed
@@ -43,7 +43,7 @@ class Declared:
     scores_by_name: bool = False
 
     def view(self, size: tuple[int, int] | None = None) -> View:
-        """At another size, the crop keeps its share of the picture."""
+        """Return the declared view. At another size, the crop keeps its share of the picture."""
         assert self.size
         short_side, squash_to = self.short_side, self.squash_to
         if size and size != self.size:
@@ -60,7 +60,7 @@ class Declared:
         )
 
     def disagreement(self) -> float:
-        """The relative error between the library's transform and ours, on an oblong picture."""
+        """Return the relative error between the library's transform and ours on a picture."""
         if not self.transform:
             return 0.0
         picture = _test_picture(347, 251)
@@ -109,7 +109,7 @@ def from_timm(module: torch.nn.Module) -> Declared:
 
 
 def from_processor(folder: Path, with_framing: bool = True) -> Declared:
-    """Each of transformers' processors reads its settings in its own way, so we measure them."""
+    """Measure what a transformers processor does, as each reads its settings in its own way."""
     from transformers import AutoImageProcessor
 
     if not (folder / "preprocessor_config.json").exists():
@@ -156,7 +156,7 @@ def from_processor(folder: Path, with_framing: bool = True) -> Declared:
 
 
 def _as_written(measured: Tensor, written: Any) -> list[float]:
-    """The settings' own numbers where they are the measured ones, which carry rounding errors."""
+    """Prefer the settings' own numbers to the measured ones, if only rounding separates them."""
     values = measured.tolist()
     if isinstance(written, list | tuple) and np.allclose(values, written, atol=1e-5):
         return list(written)

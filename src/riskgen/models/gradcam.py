@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al. 2017) on convolutional networks and vision transformers."""
+"""Computes Grad-CAM (Selvaraju et al. 2017) for convolutional networks and transformers."""
 
 import math
 import re
@@ -23,7 +23,7 @@ TAKING_MAPS = (
 
 
 def gradcam(classifier: Classifier, images: Tensor, classes: Tensor) -> Tensor:
-    """Where each image speaks for its class: (N, 1, H, W), each map scaled to [0, 1]."""
+    """Map where each image speaks for its class: (N, 1, H, W), each map scaled to [0, 1]."""
     if any(map(is_scripted, classifier.modules())):
         activations, gradients = _tap_operators(classifier, images, classes)
     else:
@@ -48,7 +48,7 @@ def unit_range(maps: Tensor) -> Tensor:
 
 
 def find_layer(classifier: Classifier, image: Tensor) -> str:
-    """The last layer with a spatial map that the prediction depends on."""
+    """Name the last layer with a spatial map that the prediction depends on."""
     # Inside attention, a tensor with four axes holds heads, not a map.
     inside = re.compile(r"(attn|attention)\.")
     names = [
@@ -66,7 +66,7 @@ def find_layer(classifier: Classifier, image: Tensor) -> str:
 def _tap(
     classifier: Classifier, names: list[str], images: Tensor, classes: Tensor
 ) -> dict[str, tuple[Tensor, Tensor]]:
-    """The named layers' activations and gradients as (N, C, h, w), in the order they finish."""
+    """Return the layers' activations and gradients as (N, C, h, w), in the order they finish."""
     layers = dict(classifier.network.named_modules())
     outputs: dict[str, list[Tensor]] = {}
 
@@ -101,7 +101,7 @@ def _tap(
 def _tap_operators(
     classifier: Classifier, images: Tensor, classes: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """TorchScript takes no hooks. Its last map is the last that a pooling or a layer was given."""
+    """Return the last map that a pooling or a layer was given, as TorchScript takes no hooks."""
     if classifier.conventions.cam_layer:
         raise UserError("A TorchScript model's layers cannot be chosen. Remove `cam_layer`.")
     with Recording(TAKING_MAPS, lambda given: given.ndim in (3, 4)) as recording:

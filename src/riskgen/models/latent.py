@@ -1,4 +1,4 @@
-"""What latent backbones share: a text-conditioned U-Net, an autoencoder, and DDIM's levels."""
+"""Holds what latent backbones share: a text-conditioned U-Net, an autoencoder, DDIM's levels."""
 
 from abc import abstractmethod
 from functools import lru_cache, partial
@@ -34,7 +34,7 @@ class Condition(NamedTuple):
         return Condition(*(part[rows] for part in self if part is not None))
 
     def after_blank(self) -> "Condition":
-        """A batch of twice the size, whose first half is told nothing."""
+        """Double the batch, with no condition for its first half."""
         blank = [torch.zeros_like(self.image), self.null_text, self.null_text]
         blank += [] if self.null_pooled is None else [self.null_pooled] * 2
         told = [part for part in self if part is not None]
@@ -88,14 +88,14 @@ class LatentBackbone(Backbone):
     def _output(
         self, latents: Tensor, timestep: Tensor, condition: Condition, cfg: float
     ) -> Tensor:
-        """The U-Net's own output."""
+        """Return the U-Net's own output."""
 
     @abstractmethod
     def text_condition(self, prompts: list[str]) -> Condition: ...
 
     @abstractmethod
     def condition(self, prompts: list[str], embeds: Tensor, noise: Tensor) -> Condition:
-        """From raw image embeddings as well."""
+        """Return the condition for prompts together with raw image embeddings."""
 
     def condition_for(self, prompts: list[str], inputs: Tensor, noise: Noise) -> Condition:
         if inputs.ndim == 4:

@@ -1,4 +1,4 @@
-"""A judge that also knows classes by name, and so can say that an image shows something else."""
+"""Lets a judge know classes by name, so that it can say that an image shows something else."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ TINY_SIDE, USUAL_SIZE, COARSE_SIZE = 48, (224, 224), (160, 160)
 
 
 class Namer(Embedder):
-    """SigLIP's two towers. An image's logit for a text is the product of their embeddings."""
+    """Holds SigLIP's towers. An image's logit for a text is the product of their embeddings."""
 
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         model = load_pretrained(SiglipModel, folder)

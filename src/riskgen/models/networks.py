@@ -1,4 +1,4 @@
-"""Each `model:` form as an nn.Module, with the preprocessing that it declares."""
+"""Builds each `model:` form as an nn.Module, with the preprocessing that it declares."""
 
 import pkgutil
 from dataclasses import replace
@@ -52,7 +52,7 @@ def build(network: Network) -> tuple[nn.Module, Declared]:
 
 
 def whole_model(network: Network) -> Path | None:
-    """The file or folder that an `export:` or `hf:` model is loaded from, weights and all.
+    """Return the file or folder that holds a whole `export:` or `hf:` model.
 
     `weights` may name another one, as retraining writes it.
     """
@@ -94,7 +94,7 @@ def _with_checkpoint(
 
 
 def build_untrained(network: Network) -> nn.Module:
-    """A ready-made model's architecture, with random weights."""
+    """Build a ready-made model's architecture, with random weights."""
     trained: Any = build(network)[0]
     traits, bare = network.traits, network.model_copy(update={"weights": None})
     if traits.saved_as == "repository":
@@ -110,7 +110,7 @@ def build_untrained(network: Network) -> nn.Module:
 
 
 def loads_itself(network: Network) -> bool:
-    """Whether a user's function sets the weights, rather than leaving them to chance."""
+    """Tell whether a user's function sets the weights, rather than leaving them to chance."""
     first, second = (dict(build(network)[0].named_parameters()) for _ in range(2))
     random = [name for name, each in first.items() if not each.equal(second[name])]
     learnt = [
@@ -129,13 +129,13 @@ def trainable(module: nn.Module) -> nn.Module:
 
 
 def can_be_trained(module: nn.Module) -> bool:
-    """ONNX and frozen TorchScript show no weights. A program's precision cannot be raised."""
+    """Tell whether it shows weights, as ONNX and frozen TorchScript do not, in full precision."""
     types = {each.dtype for each in trainable(module).parameters()}
     return bool(types) and not types.intersection(HALF_PRECISION)
 
 
 def in_float32(module: nn.Module) -> nn.Module:
-    """The same weights, since half precision loses small gradients and cannot be trained."""
+    """Convert to float32, since half precision loses small gradients and cannot be trained."""
     if not any(each.dtype in HALF_PRECISION for each in module.parameters()):
         return module.float()
     for layer in module.modules():
@@ -238,7 +238,7 @@ def hf_model(network: Network) -> tuple[nn.Module, Declared]:
 
 
 def _renamed_by_transformers(module: Any, tensors: Weights, network: Network, path: Path) -> Any:
-    """Its files have other names than its modules, and only its own loader knows both."""
+    """Load through transformers, which alone knows what its files call each module."""
     if head := head_name(module):
         module.config.num_labels = len(module.get_submodule(head).weight)
     loaded, report = type(module).from_pretrained(

@@ -1,4 +1,4 @@
-"""From whatever a network returns to logits."""
+"""Turns whatever a network returns into logits."""
 
 import dataclasses
 import math
@@ -15,7 +15,7 @@ SQUASHING = (aten.sigmoid, aten.softmax, aten._softmax)
 
 
 def named_outputs(outputs: Any, images: int) -> dict[str, Tensor]:
-    """Each float tensor that has a row per image, by its key or position. A bare one is ""."""
+    """Name each float tensor that has a row per image by its key or position; a bare one is ""."""
     return {
         name: tensor.reshape(images, -1)
         for name, tensor in _tensors(outputs, "")
@@ -55,7 +55,7 @@ class Recording(TorchDispatchMode):
 
 
 def logits_behind(probabilities_of: Callable[[], Tensor]) -> Tensor:
-    """What entered the model's last sigmoid or softmax.
+    """Return what entered the model's last sigmoid or softmax.
 
     A confident probability is exactly 0 or 1 and has no slope, so its logarithm serves only where
     that operator cannot be seen.
@@ -79,7 +79,7 @@ def logits_behind(probabilities_of: Callable[[], Tensor]) -> Tensor:
 
 
 def ends_in_squashing(outputs: Tensor) -> bool:
-    """Whether the last thing that happened to these values was a sigmoid or a softmax."""
+    """Tell whether the last thing that happened to these values was a sigmoid or a softmax."""
     step = outputs.grad_fn
     while step and re.match(
         r"(Unsafe)?View|Reshape|(Uns|S)queeze|Select|Slice|Cat|ToCopy|Clone|Rsub|Alias", step.name()

@@ -1,4 +1,4 @@
-"""Loading a diffusers or transformers network from a folder."""
+"""Loads a diffusers or transformers network from a folder."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from riskgen.runtime.files import weights_variant
 
 
 def load_pretrained(model: Any, folder: Path) -> Any:
-    """Both libraries fill missing tensors with random values and only warn. We stop."""
+    """Load a network, and stop if a tensor is missing, where both libraries would only warn."""
     try:
         network, report = model.from_pretrained(
             folder, variant=weights_variant(folder), output_loading_info=True

@@ -1,4 +1,4 @@
-"""The `probe:` form of model, which is also the default judge and holder."""
+"""Defines the `probe:` form of model, which is also the default judge and holder."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ PROBE_LEAST_SIDE, PROBE_BLUR = 168, 0.5
 
 
 class Probe(Embedder):
-    """A linear layer on a frozen vision transformer's class token and mean patch.
+    """Puts a linear layer on a frozen vision transformer's class token and mean patch.
 
     It blurs each image slightly, at the image's own size, so that pixel noise sways it less.
     """

@@ -1,4 +1,4 @@
-"""The `export:` form: files that hold a model's code along with its weights."""
+"""Loads the `export:` form, whose files hold a model's code along with its weights."""
 
 import mmap
 import os
@@ -49,7 +49,7 @@ def load_program(
 
 
 def external_weights(file: Path) -> list[Path]:
-    """The files in which an ONNX model says that it keeps weights. ONNX Runtime does not tell."""
+    """List the files in which an ONNX model keeps weights, which ONNX Runtime does not tell."""
     names = set()
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as model:
         for entry in ONNX_LOCATION.finditer(model):
@@ -76,7 +76,7 @@ def _fixed(shape: Any, file: Path) -> list[int | None]:
 
 
 class Exported(nn.Module):
-    """A program from torch.export."""
+    """Runs a program from torch.export."""
 
     def __init__(self, exported: torch.export.ExportedProgram, file: Path) -> None:
         super().__init__()
@@ -93,7 +93,7 @@ class Exported(nn.Module):
         self.program = torch.export.unflatten(exported)
 
     def move(self, device: torch.device) -> None:
-        """`to` would miss the devices that are written into the graph."""
+        """Move the program, since `to` would miss the devices that are written into its graph."""
         from torch.export.passes import move_to_device_pass
 
         weights = self.program.state_dict()
@@ -105,7 +105,7 @@ class Exported(nn.Module):
 
 
 class Onnx(nn.Module):
-    """An ONNX model, run by ONNX Runtime on the CPU."""
+    """Runs an ONNX model with ONNX Runtime, on the CPU."""
 
     def __init__(self, file: Path) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Retrained weights in the form that the original came in, so that the same code loads them."""
+"""Saves retrained weights in the form of the original, so that the same code loads them."""
 
 import json
 import mmap
@@ -34,7 +34,7 @@ PLAIN = str | int | float | None
 
 
 def save_as_loaded(module: Any, original: Network, folder: Path) -> str:
-    """Returns the name of what it wrote in `folder`.
+    """Save the module into `folder`, and return the name of what was written.
 
     Where the original is in half precision, the module's weights are rounded as the file's are.
     """
@@ -77,7 +77,7 @@ def _like_checkpoint(
     transform_input: bool | None,
     destination: Path,
 ) -> None:
-    """Every copy gets the new weights, so it does not matter which one a loader takes."""
+    """Give every copy the new weights, so that it does not matter which one a loader takes."""
     if any(each.prefix.startswith(tuple(checkpoint.pickled_modules)) for each in copies):
         _like_pickled_model(module, checkpoint.path, destination)
         return
@@ -100,7 +100,7 @@ def _like_checkpoint(
 
 
 def _like_pickled_model(module: nn.Module, original: Path, destination: Path) -> None:
-    """Its classes were never loaded, so its pickle is kept and only the tensors' bytes change."""
+    """Keep the original's pickle, whose classes were never loaded, and change only its tensors."""
     with TemporaryDirectory(dir=destination.parent) as scratch:
         draft = Path(shutil.copyfile(original, Path(scratch, "model.pt")))
         with torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):
@@ -116,7 +116,7 @@ def _like_pickled_model(module: nn.Module, original: Path, destination: Path) ->
 
 
 def _by_todays_names(copy: Copy, module: nn.Module) -> Weights:
-    """The stored tensors themselves. A twin of the module adopts them, renaming as it loads."""
+    """Return the stored tensors themselves, renamed by loading them into a twin of the module."""
     if not absent(module, copy.tensors):
         return copy.tensors
     twin = deepcopy(module).requires_grad_(False)
@@ -132,7 +132,7 @@ def _overwrite(stored: Mapping[str, torch.Tensor], module: nn.Module) -> None:
 
 
 def _without_training_state(content: Any, prefixes: list[str]) -> Any:
-    """An optimiser's state would belong to the old weights. `prefixes` lead to the new ones.
+    """Drop an optimiser's state, which belongs to the old weights. `prefixes` lead to the new.
 
     Objects of other classes go too: they were never loaded.
     """

@@ -1,4 +1,4 @@
-"""The algebra that every diffusion sampler here shares. `signal` is the papers' alpha-bar."""
+"""Holds the algebra that all diffusion samplers here share. `signal` is the papers' alpha-bar."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from riskgen.errors import UserError
 
 
 class Step(NamedTuple):
-    """One move of a sampler, from a noise level to the next."""
+    """Describes one move of a sampler, from a noise level to the next."""
 
     timestep: int
     signal: float
@@ -18,7 +18,7 @@ class Step(NamedTuple):
     fresh: float = 0.0  # the deviation of the noise that is drawn anew; DDIM draws none
 
     def ancestral(self) -> "Step":
-        """With the variance of DDPM's posterior."""
+        """Return this step with the variance of DDPM's posterior."""
         kept = self.signal / self.next_signal
         return self._replace(
             fresh=math.sqrt((1 - self.next_signal) / (1 - self.signal) * (1 - kept))
@@ -32,12 +32,12 @@ def steps_through(timesteps: list[int], signals: Sequence[float], last: float) -
 
 
 def evenly_from(strength: float, count: int, levels: int) -> list[int]:
-    """Timesteps from `strength` of the way to pure noise, spaced as diffusers' `trailing` does."""
+    """Return timesteps from `strength` of the way to pure noise, in `trailing` spacing."""
     return [max(0, round(strength * levels * left / count) - 1) for left in range(count, 0, -1)]
 
 
 class Estimate(NamedTuple):
-    """A noisy sample as a network sees it: sqrt(signal) * clean + sqrt(1 - signal) * noise."""
+    """Splits a noisy sample into its parts: sqrt(signal) * clean + sqrt(1 - signal) * noise."""
 
     clean: Tensor
     noise: Tensor
@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
         return cls.from_noise(sample, output, signal)
 
     def at(self, signal: float) -> Tensor:
-        """The same picture and noise at another level: one DDIM step."""
+        """Return the same picture and noise at another level, which is one DDIM step."""
         return math.sqrt(signal) * self.clean + math.sqrt(1 - signal) * self.noise
 
     def after(self, step: Step, draw: Callable[[Tensor], Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Stable Diffusion 1.x, 2.x and XL, their few-step distillations, and IP-Adapters for them."""
+"""Runs Stable Diffusion 1.x, 2.x and XL, their few-step distillations, and their IP-Adapters."""
 
 import math
 from functools import cache

@@ -1,4 +1,4 @@
-"""Where timm keeps the weights of each of its tags."""
+"""Finds where timm keeps the weights of each of its tags."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A backbone in the layout of Stable unCLIP, published or compact."""
+"""Runs a backbone in the layout of Stable unCLIP, published or compact."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ class Unclip(LatentBackbone):
             self.quick = FEW_STEPS
 
     def condition(self, prompts: list[str], embeds: Tensor, noise: Tensor) -> Condition:
-        """From raw image embeddings, noised at level 0 as the published pipeline does."""
+        """Condition on raw image embeddings, noised at level 0 as the published pipeline does."""
         mean, std = self._mean.to(embeds), self._std.to(embeds)
         scaled = Estimate((embeds - mean) / std, noise).at(self._embedding_signal)
         level = get_timestep_embedding(

@@ -89,7 +89,7 @@ class Assets:
         return self._in_role("judge", dataset, spec.judge, default)
 
     def holder_spec(self, dataset: str) -> tuple[str, ClassifierSpec] | None:
-        """By default it needs a download only where the judge may."""
+        """Return the holder's name and keys. The default is a download only if the judge may be."""
         spec, judge = self.study.datasets[dataset], self.judge_spec(dataset)
         used = [
             each.model for each in (*self.study.classifiers.values(), judge and judge[1]) if each
@@ -118,7 +118,7 @@ class Assets:
         )
 
     def holder(self, dataset: str, targets: list[str]) -> str | None:
-        """The name of the classifier that holds the label while guidance pushes against these."""
+        """Name the classifier that holds the label while guidance pushes against `targets`."""
         if not (found := self.holder_spec(dataset)):
             return None
         name, spec = found
@@ -138,7 +138,7 @@ class Assets:
         return name
 
     def judge(self, dataset: str) -> str | None:
-        """The judge's name among the classifiers."""
+        """Return the judge's name among the classifiers."""
         if found := self.judge_spec(dataset):
             self.classifier(*found)
         return found[0] if found else None
@@ -185,7 +185,7 @@ class Assets:
         return read_reviews(self.verdicts)
 
     def judged(self, dataset: str) -> Path | None:
-        """The judge's one pass over all of a dataset's real images."""
+        """Plan the judge's one pass over all of a dataset's real images."""
         if not (found := self.judge_spec(dataset)):
             return None
         job = jobs.EmbedReal(
@@ -283,7 +283,7 @@ class Assets:
         return needs.union(*(row.backbone_needs for row in self._rows_on(backbone)))
 
     def _rows_on(self, backbone: str) -> list[MethodRow]:
-        """Those that are to run."""
+        """List the rows that are to run on this backbone."""
         study = self.study
         rows = [
             row

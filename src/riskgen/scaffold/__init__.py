@@ -1,1 +1,1 @@
-"""`riskgen init`: a commented study file for a folder and a model."""
+"""`riskgen init` writes a commented study file for a folder and a model."""

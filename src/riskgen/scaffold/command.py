@@ -38,7 +38,7 @@ TO_FILL_IN = {"size": USUAL_SIZE, "mean": [0.485, 0.456, 0.406], "std": [0.229, 
 
 
 def write_study(dataset: dict[str, Any], classifier: dict[str, Any], file: Path) -> None:
-    """The file is written even where that ends in an error, which then says what to correct."""
+    """Write the study file, even if that ends in an error, which then says what to correct."""
     if file.exists():
         raise UserError(f"{file} exists. Name another file with --output.")
     draft = Draft(
@@ -157,7 +157,7 @@ def _describe(entry: Entry, card: ClassifierCard, guessed: bool) -> None:
 
 
 def _rehearsal(draft: Draft, folder: Path, classifiers: dict[str, Any]) -> Rehearsal:
-    """On the CPU, which is enough for a few images, and in a folder of its own."""
+    """Plan the draft's jobs in a folder of their own, for the CPU, as they take few images."""
     study = {
         "study": draft.name,
         "device": "cpu",
@@ -181,7 +181,7 @@ def _made(rehearsal: Rehearsal, target: Path) -> Path:
 
 
 def _unused_name(data: str, folder: Path) -> str:
-    """Two studies of one name would share a results folder."""
+    """Return a name that no other study has, since two would share a results folder."""
     taken = {each.name.casefold() for each in RESULTS.glob("*")}
     for file in {*folder.glob("*.y*ml"), *Path().glob("*.y*ml")}:
         with suppress(UserError):

@@ -1,4 +1,4 @@
-"""What `init` has found out, and the study file that says so."""
+"""Holds what `init` has found out, and writes the study file that says so."""
 
 import json
 from dataclasses import dataclass, field
@@ -72,7 +72,7 @@ REMARKS = {
 
 @dataclass
 class Entry:
-    """A dataset's or a classifier's part of the file."""
+    """Holds a dataset's or a classifier's part of the study file."""
 
     keys: dict[str, Any]
     offers: dict[str, Any] = field(default_factory=dict)  # written as comments

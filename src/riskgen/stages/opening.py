@@ -158,7 +158,7 @@ def _network(job: jobs.Prepare) -> Network:
 
 
 def _external_data(job: jobs.Prepare) -> list[Path]:
-    """An ONNX file, and those in which it keeps its weights."""
+    """List an ONNX file and those in which it keeps its weights."""
     if job.spec.gives_gradients or not (file := job.weights or job.origin):
         return []
     return [file, *external_weights(file)]
@@ -275,7 +275,7 @@ def _outputs(
 
 
 def _candidate_outputs(spec: ClassifierSpec, model: Classifier, images: Tensor) -> list[str | None]:
-    """None stands for the only output, or for the one that is called "logits"."""
+    """List the outputs to try. None stands for the only one, or for the one called "logits"."""
     if not spec.traits.is_program and spec.output is None:
         return [None]
     with model.first_try():

@@ -1,4 +1,4 @@
-"""The real images that samples start from, saved. An attack's are as the target sees them."""
+"""Saves the real images that samples start from. An attack's are as the target sees them."""
 
 import hashlib
 import math
@@ -53,7 +53,7 @@ def attacked_size(data: DatasetCard, view: View) -> tuple[int, int]:
 
 
 def size_before_enlarging(data: DatasetCard, view: View) -> tuple[int, int] | None:
-    """Small images that the model enlarges, such as CIFAR's, are altered at their own size."""
+    """Return the size of small images that the model enlarges: they are altered before that."""
     if view.exif == "ignore" and len(set(data.size or ())) > 1:
         return None  # the index has their upright size, and some may be stored on their side
     return data.size if data.size and math.prod(data.size) < math.prod(view.size) else None

@@ -1,4 +1,4 @@
-"""The keys of a classifier in a study file."""
+"""Defines the keys of a classifier in a study file."""
 
 import re
 from typing import Any, Literal
@@ -133,7 +133,7 @@ class ClassifierSpec(Settings, HasForm):
 
     @property
     def gives_gradients(self) -> bool:
-        """ONNX Runtime only predicts."""
+        """Tell whether it has gradients, which a model in ONNX Runtime does not."""
         return not (self.traits.names == "file" and is_onnx(self.name))
 
     @property

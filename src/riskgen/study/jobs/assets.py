@@ -1,4 +1,4 @@
-"""Jobs that fetch or train the models of a study."""
+"""Describes the jobs that fetch or train the models of a study."""
 
 from pathlib import Path
 from typing import Literal
@@ -39,7 +39,7 @@ class Prepare(Job):
 
     @property
     def is_judge(self) -> bool:
-        """A holder is fitted and tested as a judge is."""
+        """Tell whether it is a judge, or a holder, which is fitted and tested in the same way."""
         return self.role != "classifier"
 
     @property
