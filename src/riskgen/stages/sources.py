@@ -11,6 +11,7 @@ import pandas as pd
 from riskgen.data.dataset import Dataset, DatasetCard
 from riskgen.data.images import View, encode_png
 from riskgen.data.loader import Images
+from riskgen.data.sampling import in_turns
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard
 from riskgen.runtime.files import atomic
@@ -20,7 +21,8 @@ from riskgen.study import jobs
 
 def pick_sources(job: jobs.PickSources, context: Context) -> None:
     data = Dataset.load(job.data)
-    rows = data.rows(job.split, limit=job.count)
+    rows = data.rows(job.split)
+    rows = (in_turns(rows) if job.evenly else rows)[: job.count]
     if rows.empty:
         raise UserError(f"The dataset has no {job.split} images to attack.")
     images = source_images(rows, data.card, ClassifierCard.read(job.classifier).conventions.view)
