@@ -15,8 +15,7 @@ from engineer_data import SIZE
 
 from riskgen.checkup.rehearsal import Rehearsal
 from riskgen.data.dataset import Dataset
-from riskgen.errors import UserError
-from riskgen.evaluation.preprocessing import Changes, Evidence
+from riskgen.evaluation.preprocessing import CLEARLY_BETTER, Changes, Evidence
 from riskgen.models.cards import Conventions, Network
 from riskgen.models.networks import build
 from riskgen.models.variants import VariantLogits, Variants
@@ -26,7 +25,7 @@ from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study
 
-IMAGES, DRAWS = 300, 20
+IMAGES, DRAWS, DRAWS_OF_A_MISTAKE = 300, 20, 5
 CPU = Hardware.of(Compute(device="cpu"))
 MISTAKES: dict[str, Changes] = {
     "none": {},
@@ -82,16 +81,17 @@ def measure(folder: Path, scratch: Path) -> list[dict[str, object]]:
         row: dict[str, object] = {"model": folder.name, "mistake": mistake}
         for split in ("train", "test"):
             stops, passes = 0, []
-            for draw in range(DRAWS):
+            for draw in range(DRAWS_OF_A_MISTAKE if changes else DRAWS):
                 sample = data.rows(split).sample(IMAGES, random_state=draw)
                 chooser = Remembering(spec, declared, variants, replace(data, table=sample), CPU)
                 chooser.passes = {}
-                try:
-                    chooser.check("mine")
-                except UserError:
-                    stops += 1
+                # A run stops if there is a first step. Further ones only refine its advice.
+                stops += bool(chooser._step({}, CLEARLY_BETTER))
                 passes.append(sum(chooser.passes.values()))
-            row |= {f"stops on {split}": stops, f"passes on {split}": round(np.mean(passes))}
+            row |= {
+                f"stops, {split}": f"{stops}/{len(passes)}",
+                f"passes, {split}": np.mean(passes),
+            }
         tested = data.rows("test")
         right = tested["label"] == chooser.logits(tested, {}).argmax(1)
         row |= {"test images": len(right), "by class": right.groupby(tested["label"]).mean().mean()}
@@ -103,4 +103,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folders = list(map(Path, sys.argv[1:]))
         rows = [row for each in folders for row in measure(each, Path(scratch, each.name))]
-    show(f"Of {DRAWS} draws of {IMAGES} images", pd.DataFrame(rows))
+    show(f"On draws of {IMAGES} images", pd.DataFrame(rows))

@@ -11,23 +11,26 @@ from helpers import CPU, index, picture, run_study
 from PIL import Image, ImageOps
 
 from riskgen.data.loader import Images
+from riskgen.data.sampling import in_turns
 from riskgen.data.view import View
 from riskgen.errors import UserError
-from riskgen.evaluation.preprocessing import CLEARLY_BETTER, Evidence, in_turns
+from riskgen.evaluation.preprocessing import CLEARLY_BETTER, Evidence
 from riskgen.models.cards import ClassifierCard, Conventions
 from riskgen.runtime.tensors import to_tensor
 from riskgen.scaffold.command import write_study
 from riskgen.stages.sources import source_images
 from riskgen.study.load import read_study_file
+from riskgen.training.pictures import Pictures
 
 OTHERS = [{"resize": each} for each in range(6)]
 
 
 def finds_better(labels, units, own, others):
-    rows = in_turns(pd.DataFrame({"label": labels, "unit": units, "split": "train"}))[:512]
+    rows = pd.DataFrame({"label": labels, "unit": units, "split": "train"})
+    rows = in_turns(rows.reset_index(names="image"))[:512]
 
     def logits(changes, count):
-        return (others[changes["resize"]] if changes else own)[rows.index[:count]]
+        return (others[changes["resize"]] if changes else own)[rows["image"][:count]]
 
     evidence = Evidence(rows, logits, pd.Series(labels).value_counts())
     return bool(evidence.better({}, OTHERS[: len(others)], CLEARLY_BETTER))
@@ -98,6 +101,7 @@ def test_every_reader_gives_the_pixels_that_pillow_does(packed):
         for read in (
             Images(rows, view)[range(8)],
             source_images(rows, data.card, enlarging)[range(8)],
+            Pictures(rows, enlarging, 8, (8, 8)).read(list(range(8))).parts[0],
         ):
             assert {each.tobytes() for each in read} == expected
 

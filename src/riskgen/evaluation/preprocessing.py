@@ -23,6 +23,8 @@ VAST_GAIN = 0.4  # of accuracy
 DOUBT, BEYOND_DOUBT = 1.5, 6.0
 # One wrong label must not outweigh all the other images.
 MOST_LOSS = 4.0
+# A class with fewer images counts for less, or a few images would decide.
+FULL_CLASS = 20
 # With it, even a model that gets every image right has a best temperature.
 LABEL_SMOOTHING = 0.02
 # An accuracy within this share of the way from chance to perfect is near chance.
@@ -45,48 +47,56 @@ class Standard:
 
 
 # The first stops a run. The second is enough for `init`, whose choice the user reads.
-CLEARLY_BETTER = Standard(3.0, 0.02, 0.1, needs_more_right=True)
+CLEARLY_BETTER = Standard(3.0, 0.02, 0.15, needs_more_right=True)
 BETTER = Standard(2.0, 0.005, 0.05, needs_more_right=False)
 
 
 class Scores(NamedTuple):
-    """Holds each image's log-loss, and whether it was answered rightly."""
+    """Holds each image's logits and log-loss, and whether it was answered rightly."""
 
+    logits: np.ndarray
     loss: np.ndarray
     right: np.ndarray
 
 
-def calibrated_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return each image's log-loss at the best temperature, so that larger logits win nothing."""
-    from scipy.optimize import minimize_scalar
+def calibrated_loss(logits: np.ndarray, labels: np.ndarray, shifted: bool = False) -> np.ndarray:
+    """Return each image's log-loss at the best temperature, so that larger logits win nothing.
+
+    The losses are weighted so that classes count equally. With `shifted`, each class gets its
+    best bias too, so that a leaning wins nothing either.
+    """
+    from scipy.optimize import minimize
     from scipy.special import log_softmax
 
+    images, classes = logits.shape
+    weights = 1 / np.maximum(np.bincount(labels)[labels], FULL_CLASS)
+    weights /= weights.mean()
     centred = logits.astype(float) - logits.mean(1, keepdims=True)
-    scaled, images = centred / (centred.std() or 1), np.arange(len(labels))
+    centred -= centred.mean(0) if shifted else 0
+    scaled = centred / (centred.std() or 1)
+    targets = np.full(logits.shape, LABEL_SMOOTHING / classes)
+    targets[np.arange(images), labels] += 1 - LABEL_SMOOTHING
 
-    def losses(log_scale: float) -> np.ndarray:
-        return -log_softmax(scaled * math.exp(log_scale), axis=1)
+    def losses(scale_and_biases: np.ndarray) -> np.ndarray:
+        return -log_softmax(scaled * scale_and_biases[0] + scale_and_biases[1:], axis=1)
 
-    def smoothed(log_scale: float) -> float:
-        every = losses(log_scale)
-        return (1 - LABEL_SMOOTHING) * every[images, labels].mean() + LABEL_SMOOTHING * every.mean()
+    def with_gradient(scale_and_biases: np.ndarray) -> tuple[float, np.ndarray]:
+        every = losses(scale_and_biases)
+        slope = (np.exp(-every) - targets) * weights[:, None] / images
+        loss = (targets * every).sum(1) @ weights / images
+        return loss, np.r_[(slope * scaled).sum(), slope.sum(0)]
 
-    best = minimize_scalar(smoothed, bounds=(-5, 5), options={"xatol": 1e-3}).x
+    bounds = [(0, None), *[(None, None) if shifted else (0, 0)] * classes]
+    best = minimize(with_gradient, np.r_[1, np.zeros(classes)], jac=True, bounds=bounds).x
     # With many classes, mere guessing would be beyond the limit.
-    most = max(MOST_LOSS, math.log(logits.shape[1]))
-    return np.minimum(losses(best)[images, labels], most)
+    most = max(MOST_LOSS, math.log(classes))
+    return weights * np.minimum(losses(best)[np.arange(images), labels], most)
 
 
 def merit(logits: Tensor, labels: Tensor) -> tuple[int, float]:
     """Rank a model first by its right answers, and then by how sure it is of them."""
     loss = F.cross_entropy(logits, labels).nan_to_num(math.inf)
     return int((logits.argmax(1) == labels).sum()), -float(loss)
-
-
-def in_turns(rows: pd.DataFrame) -> pd.DataFrame:
-    """Order the images so that classes take turns, and so do the units within each class."""
-    rows = rows.iloc[np.argsort(rows.groupby(["label", "unit"]).cumcount(), kind="stable")]
-    return rows.iloc[np.argsort(rows.groupby("label").cumcount(), kind="stable")]
 
 
 class Evidence:
@@ -110,7 +120,7 @@ class Evidence:
         logits, labels = self.logits(changes, count), self.labels[:count]
         if logits is None:
             return None
-        return Scores(calibrated_loss(logits, labels), logits.argmax(1) == labels)
+        return Scores(logits, calibrated_loss(logits, labels), logits.argmax(1) == labels)
 
     def accuracy(self, changes: Changes, count: int) -> float:
         logits = self.logits(changes, count)
@@ -159,13 +169,15 @@ class Evidence:
         return widening * math.sqrt(np.square(sums).sum() * len(sums) / freedom) / len(gains)
 
     def _helps(self, before: Scores, after: Scores, standard: Standard) -> bool:
-        """Tell whether accuracy bears the gain out, both by class and by image.
-
-        A change that only shifts answers toward one class raises one and lowers the other.
-        """
+        """Tell whether accuracy bears the gain out, and it is more than a leaning to some class."""
         labels = self.labels[: len(after.right)]
         if after.right.mean() < self.chance + NEAR_CHANCE * (1 - self.chance):
             return False
         gains = pd.Series(after.right.astype(int) - before.right).groupby(labels).mean()
-        least = min(gains.mean(), np.average(gains, weights=self._frequencies[gains.index]))
-        return bool(least > 1e-9 if standard.needs_more_right else least > -1e-9)
+        by_class, by_image = gains.mean(), np.average(gains, weights=self._frequencies[gains.index])
+        least = 1e-9 if standard.needs_more_right else -1e-9
+        if by_class < least or by_image >= least:
+            return bool(by_class >= least)
+        # A leaning toward rare classes raises the one accuracy and lowers the other.
+        old, new = (calibrated_loss(each.logits, labels, True).mean() for each in (before, after))
+        return bool(old - new >= BETTER.least_gain(old))

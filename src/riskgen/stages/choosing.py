@@ -11,6 +11,7 @@ import torch
 from riskgen.data.dataset import Dataset
 from riskgen.data.listing import folded
 from riskgen.data.loader import Images
+from riskgen.data.sampling import in_turns
 from riskgen.errors import UserError, some
 from riskgen.evaluation.preprocessing import (
     BETTER,
@@ -21,7 +22,6 @@ from riskgen.evaluation.preprocessing import (
     Changes,
     Evidence,
     Standard,
-    in_turns,
     merit,
 )
 from riskgen.evaluation.sanity import IF_MEANT, about_swaps, accuracy_if_reordered, swapped_classes
