@@ -78,6 +78,13 @@ def test_each_file_gets_its_own_neighbours_and_riskgen_none_of_them():
     assert importlib.util.find_spec("unasked") is None
 
 
+def test_a_folder_put_first_on_the_path_comes_before_the_files_own():
+    write("lib/layers.py", "NAME = 'lib'")
+    write("layers.py", "NAME = 'beside'")
+    write("net.py", "import sys\nsys.path.insert(0, 'lib')\nfrom layers import NAME")
+    assert load_python(Path("net.py"), "NAME") == "lib"
+
+
 def test_a_library_that_the_user_calls_finds_their_classes():
     write("models/blocks.py", "class Block: ...")
     write("net.py", "import pickle\nfound = pickle.loads(b'cmodels.blocks\\nBlock\\n.')")

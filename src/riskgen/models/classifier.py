@@ -50,7 +50,8 @@ def _suits_channels_last(device: torch.device) -> bool:
     They are not for padded average pooling on CUDA before torch 2.14 (pytorch/pytorch#188344),
     nor for batch norm and average pooling on MPS (#175189, #175190).
     """
-    return device.type == "cpu" or (device.type == "cuda" and torch.__version__ >= (2, 14))
+    # torch's version compares as a version, not as text.
+    return device.type == "cpu" or (device.type == "cuda" and torch.__version__ >= "2.14")
 
 
 class Classifier(nn.Module):

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class UserImports:
 
     def __init__(self) -> None:
         self.folders: list[str] = []
+        self.path_before: list[str] | None = None  # while a user's file runs
         self.modules: set[str] = set()  # the top-level names that are the user's
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -46,7 +48,7 @@ class UserImports:
         stack = traceback.walk_stack(sys._getframe(1))
         callers = [str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in stack]
         theirs = [each in self.modules for each in callers if "importlib" not in each]
-        if not any(theirs) or not (spec := PathFinder.find_spec(name, self.folders)):
+        if not any(theirs) or not (spec := PathFinder.find_spec(name, self.search_path())):
             return None
         # An installed package comes first for a library, such as pickle, that the user has called.
         # It also comes before a folder with no __init__.py.
@@ -56,6 +58,16 @@ class UserImports:
             spec.submodule_search_locations = list(spec.submodule_search_locations or [])
         self.modules.add(name)
         return spec
+
+    def search_path(self) -> list[str]:
+        """Return the folders, with those that the running file put at either end of `sys.path`."""
+        before = sys.path if self.path_before is None else self.path_before
+        first = list(takewhile(lambda each: each not in before, sys.path))
+        last = [each for each in sys.path if each not in before]
+        found = (str(Path(each).resolve()) for each in (*first, *self.folders, *last))
+        return [
+            each for each in dict.fromkeys(found) if each in self.folders or not _is_library(each)
+        ]
 
     def _is_installed(self, name: str) -> bool:
         return any(each.find_spec(name, None) for each in sys.meta_path if each is not self)
@@ -95,16 +107,14 @@ def _file_of(module: str) -> str | None:
 def running_user_code(file: Path) -> Iterator[None]:
     """Let a user's file import its neighbours. What it adds to `sys.path` then serves only it."""
     _imports.look_in([str(file.parent.resolve()), str(Path.cwd())])
-    path, modules = list(sys.path), set(sys.modules)
+    path, modules, outer = list(sys.path), set(sys.modules), _imports.path_before
+    _imports.path_before = path
     try:
         yield
     finally:
-        added = [str(Path(each).resolve()) for each in sys.path if each not in path]
-        sys.path[:] = [each for each in sys.path if each in path]
+        _imports.folders, _imports.path_before = _imports.search_path(), outer
         # Libraries add folders too, for the packages that they bundle.
-        sys.path += filter(_is_library, added)
-        theirs = [each for each in added if not _is_library(each)]
-        _imports.folders = list(dict.fromkeys([*theirs, *_imports.folders]))
+        sys.path[:] = [each for each in sys.path if each in path or _is_library(str(each))]
         for name in set(sys.modules) - modules:
             top = name.partition(".")[0]
             if top not in modules and (source := _file_of(name)) and not _is_library(source):

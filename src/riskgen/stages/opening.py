@@ -1,6 +1,6 @@
 """Turns a study's entry for a classifier into a network whose conventions are all settled."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -59,7 +59,8 @@ def open_classifier(
     job: jobs.Prepare, data: Dataset, seed: int, context: Context
 ) -> tuple[Classifier, ClassifierCard]:
     # Until the model has run, since its forward may import something too.
-    with code_run() if job.spec.traits.runs_source else nullcontext(set()) as code:
+    with ExitStack() as watching:
+        code = watching.enter_context(code_run()) if job.spec.traits.runs_source else set()
         return _opened(job, data, seed, context, code)
 
 
@@ -68,7 +69,8 @@ def _opened(
 ) -> tuple[Classifier, ClassifierCard]:
     spec, hardware, network = job.spec, context.hardware, _network(job)
     torch.manual_seed(seed)
-    with files_read() if spec.traits.runs_source else nullcontext(set()) as read:
+    with ExitStack() as watching:
+        read = watching.enter_context(files_read()) if spec.traits.runs_source else set()
         module, declared = build(network)
     read.update(_external_data(job))
     if spec.train and not can_be_trained(module):
