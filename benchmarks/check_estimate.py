@@ -41,7 +41,7 @@ def cifar10() -> dict:
 
 
 def estimates(text: str) -> list[float]:
-    found = re.findall(r"about ([\d.]+) (s|min|h) (?:on|left)", text)
+    found = re.findall(r"about ([\d.]+) (s|min|h) on", text)
     return [float(number) * SECONDS[unit] for number, unit in found]
 
 
@@ -62,7 +62,6 @@ def checked_and_run(folder: Path, study: str) -> dict[str, float]:
         "estimate, s": (estimate := estimates(checked)[0]),
         "run, s": running,
         "estimate / run": estimate / running,
-        "run's first time left, s": estimates(ran)[0],
         "lines printed": len(ran.splitlines()),
     }
 

@@ -216,7 +216,8 @@ def test_a_folder_in_format_1_keeps_its_images_weights_and_verdicts():
     Path("old").mkdir()
     subprocess.run(["tar", "-x", "-C", "old"], input=archive.stdout, check=True)
     # Snakemake imports every installed logger plugin, and today's would miss its module there.
-    shutil.copy(ROOT / "src/riskgen/workflow/log_handler.py", "old/src/riskgen/workflow")
+    for name in ("log_handler.py", "snakemake_internals.py"):
+        shutil.copy(ROOT / "src/riskgen/workflow" / name, "old/src/riskgen/workflow")
     paper = {"recipe": "paper", "steps": 2, "diffusion": "unclip"}
     methods = {"riskydiff": paper, "unguided": {"diffusion": "unclip", "steps": 8}}
     config = {

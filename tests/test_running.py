@@ -1,12 +1,17 @@
 """Jobs side by side: GPUs, a second run, progress, and causes of failure."""
 
 import os
+import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
+from filelock import FileLock
 from helpers import FASHION, ROOT, riskgen, started, wait_for, write_yaml
 
 # Two shards wait here until the test lets them go.
@@ -26,6 +31,13 @@ def dying(batch, models, settings):
 
 def failing(batch, models, settings):
     return batch.inputs.mispelt()
+
+def resting(batch, models, settings):
+    pathlib.Path("pid").write_text(str(os.getpid()))
+    time.sleep(600)
+
+def idle(batch, models, settings):
+    return batch.inputs
 """
 
 
@@ -91,6 +103,62 @@ def test_each_cause_of_failure_ends_up_on_the_terminal(study):
     output = riskgen("run", file, "--keep-going", "--until", "attack", succeeds=False)
     for cause in ("attack was killed", "attack failed in m.py, line 16: AttributeError: 'Tensor'"):
         assert f"riskgen: {cause}" in output and f"Failed: {cause}" in riskgen("status")
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_no_job_outlives_an_interrupted_or_killed_run(study):
+    file, pid = study("resting", device="cpu"), Path("pid")
+
+    def heeding_ctrl_c():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    # The first run forks its jobs. The second has one job left, which gets a process of its own.
+    for number, targets in [(signal.SIGINT, ["--until", "attack"]), (signal.SIGKILL, [])]:
+        if not targets:
+            (log,) = Path("results/s/logs/attack").iterdir()
+            targets = [f"results/s/work/attacked/{log.stem}.parquet"]
+        with started("run", file, *targets, "--cores", "1", preexec_fn=heeding_ctrl_c) as run:
+            wait_for(lambda: pid.exists() and pid.read_text(), run)
+            family = [each.pid for each in psutil.Process(run.pid).children(recursive=True)]
+            assert int(pid.read_text()) in family
+            (os.killpg if number == signal.SIGINT else os.kill)(run.pid, number)
+            deadline = time.monotonic() + 20
+            while not all(map(has_ended, family)):
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+            if number == signal.SIGINT:
+                assert run.wait(20) == 130
+                said = Path("run.log").read_text()
+                assert "Interrupted." in said and not re.search("Traceback|Error", said), said
+        pid.unlink()
+
+
+def test_a_printed_command_runs_by_hand_whatever_lies_around(study, monkeypatch):
+    for name in ("random", "json", "socket"):
+        Path(f"{name}.py").write_text("raise SystemExit('a file of the user was imported')")
+    Path("code").mkdir()
+    Path("m.py").rename("code/m.py")
+    file = Path(study("idle", device="cpu"))
+    file.write_text(file.read_text().replace("m.py", "code/m.py"))
+    (deep := Path("t" * 150).resolve()).mkdir()
+    monkeypatch.setenv("TMPDIR", str(deep))
+    output = riskgen("run", file, "--cores", "1", "--until", "attack", "--printshellcmds")
+    commands = re.findall(r"\S+ \S+/run_job.py .*", output)
+    assert len(commands) == len([*Path("results/s/logs").glob("*/*.log")]) > 3
+
+    (command,) = (each for each in commands if "work/data/d" in each)
+    made = Path(command.split()[-1])
+    before = (made / "card.json").stat().st_mtime_ns
+    with FileLock(made.with_name(".locks") / made.name):
+        by_hand = subprocess.Popen(command, shell=True, stderr=subprocess.PIPE, text=True)
+        assert "Waiting for another job" in by_hand.stderr.readline()
+    assert by_hand.wait(60) == 0 and (made / "card.json").stat().st_mtime_ns > before
 
 
 def test_planning_for_a_cluster_imports_no_torch_and_needs_no_gpu():

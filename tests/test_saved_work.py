@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,6 @@ import torch
 import torch.nn.functional as F
 import transformers
 from helpers import CPU, clothes_folder, run_study
-from snakemake.cli import get_argument_parser
-from snakemake.scheduling.job_scheduler import JobRateLimiter
 from torch import nn
 
 from riskgen.data.view import View
@@ -27,7 +24,6 @@ from riskgen.models.naming import Namer, NamingJudge
 from riskgen.models.probe import Probe
 from riskgen.runtime import store
 from riskgen.runtime.embeddings import remembered
-from riskgen.workflow.hooks import _drop_usual_rate_limit
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 
@@ -219,14 +215,6 @@ def test_a_shard_reads_few_pages_of_a_large_journal_even_when_images_have_moved(
         shelves.clear()
         found = store.ImageStore(Path("set"), start).stock(wanted).intact
         assert found.keys() == wanted.keys() & keys(0, 400).keys() and len(shelves) <= most
-
-
-@pytest.mark.parametrize("options", [[], ["--max-jobs-per-timespan", "5/1m"]])
-def test_only_a_rate_limit_that_the_user_set_is_kept(options):
-    limit = get_argument_parser().parse_args(options).max_jobs_per_timespan
-    scheduler = SimpleNamespace(job_rate_limiter=JobRateLimiter(limit))
-    _drop_usual_rate_limit(scheduler)
-    assert bool(scheduler.job_rate_limiter) == bool(options)
 
 
 @pytest.mark.parametrize(("least", "copied"), [(10, False), (10_000, True)])

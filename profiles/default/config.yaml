@@ -5,8 +5,9 @@
 nolock: true
 rerun-incomplete: true
 
-# Not `code`, or reinstalling would repeat every download. Each job has a version in its params.
-rerun-triggers: [mtime, params, input]
+# riskgen tells from results/ whether a job's settings or code have changed. `params` and `code` would
+# only repeat every download after an upgrade.
+rerun-triggers: [mtime, input]
 
 # The default solves an integer program before each job, which takes longer than many jobs do.
 scheduler: greedy

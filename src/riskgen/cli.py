@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import sys
 import traceback
 from argparse import Namespace as Arguments
@@ -18,6 +19,7 @@ from riskgen.runtime.threads import wait_politely
 from riskgen.study.config import RESULTS
 from riskgen.study.json_schema import study_schema
 from riskgen.study.load import load_study, read_study_file
+from riskgen.workflow.checkout import CHECKOUT
 from riskgen.workflow.status import Folder, status_of
 
 # `riskgen test` keeps 1 for weights that are worse.
@@ -39,6 +41,8 @@ def main() -> None:
     except (UserError, OSError) as error:
         print(f"riskgen: {harmless(str(error))}", file=sys.stderr)
         sys.exit(TEST_FAILED if arguments.command == "test" else 1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -75,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Results go to results/<study>/. Other options are passed on to Snakemake, "
         "whose own output goes to its log, or with --verbose to the terminal.",
     )
-    status = command(_status, "show the jobs and images done, and the time left")
+    status = command(_status, "show the jobs and images done")
     status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
     test = command(_test, "compare new weights with a finished study's; exit with 1 if worse")
     test.add_argument("results", type=Path, help="the study's file or results folder")
@@ -148,7 +152,7 @@ def _schema(_: Arguments) -> None:
 def _profile(arguments: Arguments) -> None:
     if (folder := Path("profiles", arguments.name)).exists():
         raise UserError(f"{folder} exists.")
-    shutil.copytree(_checkout() / folder, folder)
+    shutil.copytree(CHECKOUT / folder, folder)
     print(f"Edit {folder}/config.yaml, then: riskgen run STUDY.yaml --profile {folder}")
 
 
@@ -160,14 +164,8 @@ def run(options: list[str]) -> None:
             "of an array's tasks. For fewer jobs, raise `images_per_shard` or "
             "`categories_per_shard`."
         )
-    command = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        "--snakefile",
-        str(_checkout() / "workflow/Snakefile"),
-    ]
-    command += ["--workflow-profile", str(_checkout() / "profiles/default"), "--logger", "riskgen"]
+    command = ["snakemake", "--snakefile", str(CHECKOUT / "workflow/Snakefile")]
+    command += ["--workflow-profile", str(CHECKOUT / "profiles/default"), "--logger", "riskgen"]
     studies = list(itertools.takewhile(_is_study, options))
     options = _targets_first(options[len(studies) :])
     for study in studies:
@@ -177,7 +175,15 @@ def run(options: list[str]) -> None:
     command += ["--configfile", *studies] if studies else []
     command += [] if _has_cores(options) else ["--cores", "all"]
     # Last, as it takes no value: a target after it is not mistaken for a second study file.
-    os.execv(sys.executable, [*command, "--rerun-incomplete", *options])
+    sys.argv = [*command, "--rerun-incomplete", *options]
+    # A cluster's jobs run `python -m snakemake`, which would import a user's random.py.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    # Until the first job starts there is nothing to wind up, and Snakemake would print a traceback.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from snakemake.cli import main as snakemake
+
+    snakemake()
 
 
 def _targets_first(options: list[str]) -> list[str]:
@@ -217,9 +223,3 @@ def _results(study: Path | None) -> list[Path]:
     if study.is_file():
         return [RESULTS / load_study(read_study_file(study)).study]
     return [study if study.is_dir() else RESULTS / study]
-
-
-def _checkout() -> Path:
-    """A wheel carries the workflow inside the package; a checkout has it beside src/."""
-    package = Path(__file__).parent
-    return package / "checkout" if (package / "checkout").exists() else package.parents[1]

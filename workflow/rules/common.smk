@@ -1,22 +1,22 @@
-from functools import partial
 from pathlib import Path
 
 from riskgen.planning.graph import NAME_PATTERN
 from riskgen.planning.rules import RULES
+from riskgen.workflow.checkout import CHECKOUT
 from riskgen.workflow.hooks import Run
-from riskgen.workflow.launch import launch
-from riskgen.workflow.planned import Directives, plan_or_exit, requests_of
+from riskgen.workflow.planned import Directives, PlannedStudy
+from riskgen.workflow.snakemake_internals import Snakemake
+
+SNAKEMAKE = Snakemake(workflow)
 
 # Snakemake merges config files, so the demo is read only when no study is given.
-if "datasets" not in config and not workflow.overwrite_configfiles:
+if "datasets" not in config and not SNAKEMAKE.config_files:
 
-    configfile: Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parents[1] / "config/config.yaml"
+    configfile: CHECKOUT / "config/config.yaml"
 
 
-PLAN = plan_or_exit(workflow, config)
-REQUESTS = requests_of(workflow, PLAN)
-Planned = partial(Directives, workflow, REQUESTS)
-RUN = Run(workflow, REQUESTS)
+STUDY = PlannedStudy(SNAKEMAKE, config)
+RUN = Run(STUDY)
 ENVIRONMENT = "../../envs/riskgen.yaml"
 
 

@@ -1,6 +1,6 @@
 # riskgen/planning/rules.py says what each rule does. The plan gives each job its inputs and needs.
 for name, described in RULES.items():
-    planned = Planned(name)
+    planned = Directives(STUDY, name)
     kept = planned.output
     if described.category:
         kept = report(kept, category=described.category)
@@ -25,6 +25,6 @@ for name, described in RULES.items():
         resources:
             **planned.resources,
         params:
-            job=planned.job,
-        run:
-            launch(locals(), config, RUN.warm)
+            script=planned.script("run_job.py"),
+        shell:
+            "{params.script:q} --threads {threads} {output[0]:q}"

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
+from huggingface_hub import constants as hub
 
 from riskgen.planning.assets import Assets
 from riskgen.planning.costs import Machine
@@ -19,11 +19,9 @@ from riskgen.study import jobs
 from riskgen.study.config import Compute, Study
 from riskgen.workflow.downloads import provide
 
-HUB_IS_OFFLINE = "huggingface_hub.constants.HF_HUB_OFFLINE"
-
 
 class Rehearsal:
-    """Only downloads are kept."""
+    """Runs jobs on trial, of which only the downloads are kept."""
 
     def __init__(self, study: Study, folder: Path, cores: int | None = None) -> None:
         self.study, self.plan = study, make_plan(study, folder)
@@ -40,7 +38,7 @@ class Rehearsal:
         into: Path | None = None,
         limits: Limits = NO_LIMITS,
     ) -> Path:
-        """The job behind `output`, or `job` in its place. Its inputs must be there."""
+        """Run the job behind `output`, or `job` in its place. Its inputs must be there."""
         job, into = job or self.graph.nodes[output].job, into or output
         if isinstance(job, jobs.Download):
             return provide(self.graph, output)
@@ -52,15 +50,17 @@ class Rehearsal:
 
     @contextmanager
     def working_on(self, output: Path) -> Iterator[Compute]:
-        """With the threads that this job would have, and like it, cut off from the hub."""
+        """Give the block the threads that this job would have, and cut it off from the hub."""
         before, threads = torch.get_num_threads(), self.machine.threads(output)
         settings = self.study.model_dump(include=set(Compute.model_fields)) | {"threads": threads}
         torch.set_num_threads(threads)
+        was_offline, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
         try:
             # Libraries' bars and warnings, which a run leaves to the job's log.
-            with redirect_stderr(io.StringIO()), patch(HUB_IS_OFFLINE, True):
+            with redirect_stderr(io.StringIO()):
                 yield Compute(**settings)
         finally:
+            hub.HF_HUB_OFFLINE = was_offline
             torch.set_num_threads(before)
 
 

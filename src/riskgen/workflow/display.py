@@ -1,4 +1,4 @@
-"""A run's progress: bars on a terminal, and anywhere else a plain line now and then."""
+"""Shows a run's progress as bars on a terminal, and anywhere else as a plain line now and then."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
 from riskgen.runtime.terminal import duration, harmless
-from riskgen.workflow.status import Forecast
+from riskgen.workflow.status import Overview
 
 # The lines thin out, so that a slow machine prints few more than a quick one.
 FIRST_PAUSE, PAUSE_GROWTH, LONGEST_PAUSE = 15, 1.25, 900
@@ -22,13 +22,15 @@ class Lines:
         self._started = self._last = time.monotonic()
         self._pause: float = FIRST_PAUSE
 
-    def show(self, forecast: Forecast) -> None:
-        now = time.monotonic()
-        if now - self._last >= self._pause and forecast.jobs_left:
+    def show(self, overview: Overview) -> None:
+        now, jobs, images = time.monotonic(), overview.jobs, overview.images
+        if now - self._last >= self._pause and jobs.done < jobs.total:
             self._last, self._pause = now, min(LONGEST_PAUSE, self._pause * PAUSE_GROWTH)
-            at_work = ", ".join(each.name.lower() for each in forecast.phases if each.running)
+            done = f"{jobs.done} of {jobs.total} jobs"
+            done += f" and {images.done:,} of {images.total:,} images" if images.total else ""
+            at_work = ", ".join(k.lower() for k, each in overview.phases.items() if each.running)
             doing = f"; now {at_work}" if at_work else ""
-            say(f"after {duration(now - self._started)}, {forecast.summary}{doing}")
+            say(f"after {duration(now - self._started)}, {done} done{doing}")
 
     def close(self) -> None:
         pass
@@ -47,15 +49,15 @@ class Bars:
         self._started = time.monotonic()
         self._tasks: dict[str, TaskID] = {}
 
-    def show(self, forecast: Forecast) -> None:
-        for each in forecast.phases:
-            self._set(each.name, each.share, f"{each.done} of {each.jobs} jobs", each.running > 0)
-        spent, left = time.monotonic() - self._started, forecast.seconds_left
-        if not forecast.jobs_left:
-            self._set("In all", 1, duration(spent), False)
-        else:
-            share = spent / (spent + left) if left else 0
-            self._set("In all", share, f"{duration(spent)}, {forecast.time_left}", False)
+    def show(self, overview: Overview) -> None:
+        for name, each in overview.phases.items():
+            note = f"{each.done} of {each.total} jobs"
+            self._set(name, each.done / each.total, note, each.running > 0)
+        if (images := overview.images).total:
+            note = f"{images.done:,} of {images.total:,}"
+            self._set("Images", images.done / images.total, note, False)
+        share = overview.jobs.done / (overview.jobs.total or 1)
+        self._set("In all", share, duration(time.monotonic() - self._started), False)
         self._bars.start()
 
     def close(self) -> None:

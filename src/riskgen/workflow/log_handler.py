@@ -1,4 +1,4 @@
-"""The logger plugin behind `riskgen run`: it leaves Snakemake's account of each job to its log."""
+"""The logger plugin behind `riskgen run`. It leaves Snakemake's account of each job to its log."""
 
 import logging
 import sys
@@ -7,10 +7,7 @@ from collections.abc import Callable
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
-NOTHING_TO_DO = "Nothing to be done"
-WORTH_SAYING = (NOTHING_TO_DO, "Creating conda environment", "Terminating", "Will exit after")
-# Snakemake says this of every run before it starts.
-PREAMBLE = "Assuming unrestricted shared filesystem"
+from riskgen.workflow.snakemake_internals import PREAMBLE, WORTH_SAYING
 
 
 class LogHandler(LogHandlerBase):
@@ -18,9 +15,8 @@ class LogHandler(LogHandlerBase):
 
     def __post_init__(self) -> None:
         self._started = False
-        # The workflow sets these once it has a plan.
+        # The workflow sets this once it has a plan.
         self.failure_is_explained: Callable[[], bool] = lambda: False
-        self.when_up_to_date: Callable[[], None] = lambda: None
 
     @property
     def writes_to_stream(self) -> bool:
@@ -35,8 +31,6 @@ class LogHandler(LogHandlerBase):
         if self.writes_to_stream and self._matters(record):
             # Looked up each time: while bars are shown, rich stands in for it.
             print(self.format(record), file=sys.stderr, flush=True)
-            if record.getMessage().startswith(NOTHING_TO_DO):
-                self.when_up_to_date()
 
     def _matters(self, record: logging.LogRecord) -> bool:
         if record.levelno >= logging.ERROR:

@@ -4,9 +4,9 @@ import threading
 import time
 from contextlib import suppress
 
-from riskgen.runtime.files import write_text
+from riskgen.planning.graph import Graph
 from riskgen.workflow.display import Bars, Lines, say
-from riskgen.workflow.forecast import Forecaster
+from riskgen.workflow.status import Agenda, Folder, overview_of, written_since
 
 # Looking at a study of thousands of jobs must not take a core from them.
 LOOK_SECONDS, REST_FACTOR = 1.0, 50
@@ -14,9 +14,9 @@ READY_EARLY = {"collect_real_images": "the real errors and the suspect labels"}
 
 
 class Narrator:
-    def __init__(self, forecaster: Forecaster, display: Lines | Bars | None) -> None:
-        """With no display it only keeps `riskgen status` informed."""
-        self._forecaster, self._display = forecaster, display
+    def __init__(self, graph: Graph, agenda: Agenda, display: Lines | Bars) -> None:
+        self._folder, self._agenda, self._display = Folder(graph.root), agenda, display
+        self._early = graph.of_rule(*READY_EARLY)
         self._told: set[str] = set()
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -36,27 +36,23 @@ class Narrator:
                 pause = max(LOOK_SECONDS, REST_FACTOR * (time.thread_time() - started))
             self._update()
         finally:
-            if self._display:
-                self._display.close()
+            self._display.close()
 
     def _update(self) -> None:
-        # A job that is tried again takes its files away, and a disk may be full.
+        # A job that is tried again takes its files away.
         with suppress(OSError):
-            forecast = self._forecaster.look()
-            if self._display:
-                self._display.show(forecast)
-            write_text(self._forecaster.folder.forecast, forecast.model_dump_json())
+            self._display.show(overview_of(self._folder, self._agenda))
 
     def _news(self) -> list[str]:
-        nodes = self._forecaster.graph.nodes
-        return self._forecaster.folder.causes(running=True) + [
-            f"You can already read {output}: {READY_EARLY[nodes[output].rule]}."
-            for output in self._forecaster.finished
-            if nodes[output].rule in READY_EARLY
+        ready = [
+            f"You can already read {output}: {READY_EARLY[node.rule]}."
+            for output, node in self._early.items()
+            if written_since(output, self._agenda.started)
         ]
+        return [*self._folder.causes(running=True), *self._folder.waits(), *ready]
 
     def _tell(self, news: list[str]) -> None:
         for message in news:
-            if self._display and message not in self._told:
+            if message not in self._told:
                 self._told.add(message)
                 say(message)

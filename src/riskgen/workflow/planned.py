@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,10 +12,16 @@ from riskgen.errors import UserError, suggest
 from riskgen.planning.plan import Plan, make_plan
 from riskgen.planning.resources import Requests, local_limits
 from riskgen.planning.targets import asked_for
-from riskgen.runtime.gpus import is_card
+from riskgen.runtime.files import write_text
+from riskgen.runtime.gpus import is_card, is_gpu_job
+from riskgen.runtime.seeds import fingerprint
 from riskgen.study.load import load_study, read_study_file
-from riskgen.workflow.staleness import is_stale, order_of
+from riskgen.workflow.checkout import CHECKOUT
+from riskgen.workflow.snakemake_internals import Snakemake
+from riskgen.workflow.staleness import is_stale
+from riskgen.workflow.status import Folder
 from riskgen.workflow.typed_verdicts import keep_typed_verdicts
+from riskgen.workflow.warm import starts_cold
 
 # Names the study as it was when the run began, for the jobs that read the Snakefile again.
 SNAPSHOT = "RISKGEN_STUDY_SNAPSHOT"
@@ -36,89 +42,103 @@ def stop(message: object) -> NoReturn:
     os._exit(1)
 
 
-def plan_or_exit(workflow: Any, config: dict[str, Any]) -> Plan:
-    """On a cluster this runs again for every job, and then checks nothing."""
-    try:
-        if not workflow.is_main_process:
-            if snapshot := os.environ.get(SNAPSHOT):
-                config.clear()
-                config.update(json.loads(Path(snapshot).read_bytes()))
-            return make_plan(load_study(config))
-        _read_as_written(workflow, config)
-        keep_typed_verdicts(study := load_study(config))
-        plan = make_plan(study)
-        # Snakemake has not read its targets yet. One table may need only some of the data.
-        plan.graph.check(targets := asked_for(plan.graph, sys.argv[1:]) or plan.targets)
-        for output in plan.graph.needed(targets):
-            plan.graph.stamp(output)  # so that an unreadable folder is named here
+class PlannedStudy:
+    """A study's jobs, as one Snakemake process sees them."""
+
+    def __init__(self, snakemake: Snakemake, config: dict[str, Any]) -> None:
+        self.snakemake, self._config = snakemake, config
+        try:
+            self.plan = self._checked_plan() if snakemake.is_main_process else self._plan_again()
+        except (UserError, OSError) as error:
+            stop(error)
+        snakemake.limit_locally(local_limits())
+        self.requests = Requests(self.plan, lambda: snakemake.on_cluster)
+        self.is_stale = cache(partial(is_stale, self.plan.graph))
+
+    @cached_property
+    def snapshot(self) -> Path:
+        """Write the study to a file for its jobs, so that the user may edit theirs during a run."""
+        text = json.dumps(self._config, default=str)
+        file = Folder(self.plan.graph.root).snapshots / f"{fingerprint(text)[:16]}.json"
+        if not file.exists() or file.read_text("utf-8") != text:
+            write_text(file, text)
+        return file
+
+    def _plan_again(self) -> Plan:
+        """This runs for every job on a cluster, and checks nothing."""
+        if snapshot := os.environ.get(SNAPSHOT):
+            self._config.clear()
+            self._config.update(json.loads(Path(snapshot).read_bytes()))
+        return make_plan(load_study(self._config))
+
+    def _checked_plan(self) -> Plan:
+        self._read_as_written()
+        keep_typed_verdicts(study := load_study(self._config))
+        graph = (plan := make_plan(study)).graph
+        # One table may need only some of the data.
+        graph.check(targets := asked_for(graph, self.snakemake.typed_words) or plan.targets)
+        for output in graph.needed(targets):
+            graph.stamp(output)  # so that an unreadable folder is named here
         return plan
-    except (UserError, OSError) as error:
-        stop(error)
 
+    def _read_as_written(self) -> None:
+        """Snakemake has read the study already, and made the number 1.1 of a name like 1.10."""
+        from snakemake.utils import update_config
 
-def _read_as_written(workflow: Any, config: dict[str, Any]) -> None:
-    """Snakemake has read the study already, and made the number 1.1 of a name like 1.10."""
-    from snakemake.utils import update_config
-
-    written: dict[str, Any] = {}
-    for file in workflow.overwrite_configfiles:
-        update_config(written, read_study_file(Path(file)))
-    if "datasets" in written and config is workflow.config:
-        update_config(written, workflow.config_settings.config)
-        config.update(written)
-    typed = [word.removeprefix("study=") for word in sys.argv if word.startswith("study=")]
-    if typed and not isinstance(config.get("study"), str):
-        config["study"] = typed[-1]
-
-
-def requests_of(workflow: Any, plan: Plan) -> Requests:
-    if workflow.is_main_process and workflow.nodes is None:
-        for name, most in local_limits().items():
-            if name not in workflow.global_resources:
-                workflow.register_resource(name, most)
-
-    def on_cluster() -> bool:
-        rehearsed = workflow.dryrun and workflow.nodes
-        return bool(workflow.non_local_exec or workflow.remote_exec or rehearsed)
-
-    return Requests(plan, on_cluster)
+        config, words = self._config, self.snakemake.typed_words
+        written: dict[str, Any] = {}
+        for file in self.snakemake.config_files:
+            update_config(written, read_study_file(file))
+        if "datasets" in written:
+            update_config(written, self.snakemake.typed_settings)
+            config.update(written)
+        names = [word.removeprefix("study=") for word in words if word.startswith("study=")]
+        if names and not isinstance(config.get("study"), str):
+            config["study"] = names[-1]
 
 
 class Directives:
-    """Of one rule. Snakemake calls the functions with each job's wildcards."""
+    """The directives of one rule. Snakemake calls the functions with each job's wildcards."""
 
-    def __init__(self, workflow: Any, requests: Requests, rule: str) -> None:
+    def __init__(self, study: PlannedStudy, rule: str) -> None:
         from snakemake.io import directory
 
-        self._graph, self._requests, self._rule = requests.plan.graph, requests, rule
-        self._is_stale = cache(partial(is_stale, self._graph))
-        self._in_a_module = workflow.modifier.parent_modifier is not None
+        self._study, self._rule, self._snakemake = study, rule, study.snakemake
+        self._graph, self._requests = study.plan.graph, study.requests
         pattern = self._graph.pattern(rule)
         self.output = directory(pattern[:-1]) if pattern.endswith("/") else pattern
-        name = "{name}" if "{name}" in pattern else rule
-        self.log = f"{self._graph.root}/logs/{rule}/{name}.log"
+        self.log = str(
+            Folder(self._graph.root).log(rule, "{name}" if "{name}" in pattern else rule)
+        )
         self.resources: dict[str, Callable[..., object]] = {
-            "mem_mb": lambda wildcards, attempt: requests.mem_mb(self._of(wildcards), attempt),
+            "mem_mb": self._mem_mb,
             "runtime": self._runtime,
             "gpu": self._gpu,
         }
-        self._workflow, defaults = workflow, workflow.resource_settings.default_resources or {}
         for ours, theirs in FOR_GPU_JOBS.items():
-            if ours in defaults:
+            if self._snakemake.has_default_resource(ours):
                 self.resources[theirs] = self._if_gpu(ours, theirs)
 
     def input(self, wildcards: Any) -> list[str]:
         output = self._of(wildcards)
-        if self._workflow.execution_settings and not self._in_a_module:
-            # As --force-use-threads does. A `run:` block would get a second Snakemake otherwise.
-            self._workflow.execution_settings.use_threads = True
-        if self._workflow.is_main_process and self._is_stale(output):
-            # As --forcerun does, but without making it a target.
-            self._workflow.dag.forcefiles.add(str(output))
+        if self._snakemake.is_main_process and self._study.is_stale(output):
+            self._snakemake.force(output)
         return [str(path) for path in self._graph.inputs(output)]
 
-    def job(self, wildcards: Any) -> str:
-        return order_of(self._graph, self._of(wildcards))
+    def script(self, name: str) -> Callable[[Any, Any], list[str]]:
+        """Return the param that starts a script of workflow/scripts on this study.
+
+        As it takes `resources`, Snakemake reruns no job just because the snapshot has a new name.
+        """
+
+        def words(wildcards: Any, resources: Any) -> list[str]:
+            python = "python" if self._snakemake.deploys_software else sys.executable
+            command = [python, str(CHECKOUT / "workflow/scripts" / name), str(self._study.snapshot)]
+            if is_gpu_job(resources):
+                return [*command, "--gpu"]
+            return command + ["--cold"] * starts_cold(self._graph.nodes[self._of(wildcards)].job)
+
+        return words
 
     def threads(self, wildcards: Any) -> int:
         return self._requests.threads(self._of(wildcards))
@@ -129,6 +149,9 @@ class Directives:
             known = [str(path) for path in self._graph.of_rule(self._rule)]
             stop(f"This study has no {output}. {suggest(str(output), known)}")
         return output
+
+    def _mem_mb(self, wildcards: Any, attempt: int) -> int:
+        return self._requests.mem_mb(self._of(wildcards), attempt)
 
     def _runtime(self, wildcards: Any, attempt: int) -> int:
         wanted = self._requests.runtime(self._of(wildcards), attempt)
@@ -148,8 +171,4 @@ class Directives:
         )
 
     def _default(self, name: str, wildcards: Any) -> Any:
-        """A value under the profile's `default-resources`."""
-        if name not in (defaults := self._workflow.resource_settings.default_resources or {}):
-            return None
-        job = {"input": [], "attempt": 1, "threads": 1, "rulename": self._rule}
-        return defaults[name].evaluate(wildcards, **job, async_run=self._workflow.async_run).value
+        return self._snakemake.default_resource(name, self._rule, wildcards)

@@ -1,4 +1,4 @@
-"""Whether an output is still what its job would make, judged from the results folder alone.
+"""Tells whether an output is still what its job would make, judged from the results folder alone.
 
 Snakemake keeps its own record in .snakemake/, which does not travel with results.
 """
@@ -15,21 +15,22 @@ from riskgen.study import jobs
 from riskgen.workflow.status import Folder
 
 
-def order_of(graph: Graph, output: Path) -> str:
-    """All that changes a job's result, and nothing else."""
+def receipt_for(graph: Graph, output: Path) -> str:
+    """Return a hash of all that changes a job's result."""
     job = graph.nodes[output].job
-    return f"{type(job).__name__} {job.version} {graph.stamp(output)} {job.model_dump_json()}"
+    order = f"{type(job).__name__} {job.version} {graph.stamp(output)} {job.model_dump_json()}"
+    return fingerprint(order)
 
 
 def is_stale(graph: Graph, output: Path) -> bool:
-    """Whether it exists, but was made to another order or has been damaged since."""
+    """Tell whether the output exists, but was made to another order or has been damaged since."""
     rule, name, job = graph.nodes[output]
     if job.shared or not output.exists():
         return False
     receipt = Folder(graph.root).receipt(rule, name or rule)
     if output in graph.problems or not receipt.exists():
         return True
-    if receipt.read_text("utf-8") != fingerprint(order_of(graph, output)):
+    if receipt.read_text("utf-8") != receipt_for(graph, output):
         return True
     if isinstance(job, jobs.Prepare):
         return any(signature(k) != then for k, then in ClassifierCard.read(output).watched.items())
@@ -43,7 +44,7 @@ def is_stale(graph: Graph, output: Path) -> bool:
 
 
 def out_of_date(graph: Graph, pending: set[Path]) -> set[Path]:
-    """The outputs that are stale or about to be made again, and all that follow from those."""
+    """Return the outputs that are stale or to be made again, and all that follow from those."""
     found = set(pending)
     for output in graph.needed(graph.nodes):
         if output not in found and (

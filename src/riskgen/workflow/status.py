@@ -1,6 +1,5 @@
-"""How far a study is, read from the files that its run and its jobs leave."""
+"""Tells how far a study is, from the files that its run and its jobs leave."""
 
-import csv
 import fcntl
 import time
 from collections import defaultdict
@@ -13,10 +12,11 @@ from pydantic import BaseModel
 
 from riskgen.errors import UserError
 from riskgen.runtime.progress import Progress
-from riskgen.runtime.terminal import duration
 
 # A job writes its cause of failure beforehand under this suffix, in case it is killed.
 IF_KILLED = ".if-killed"
+# Under this one, it says what it is waiting for.
+WAITING = ".waiting"
 
 
 class PlannedShard(BaseModel):
@@ -30,42 +30,41 @@ class Agenda(BaseModel):
     study: Path | None = None  # its snapshot
     shards: list[PlannedShard]
     pending: set[Path]  # the outputs of the jobs that the run set out to do
+    # By phase, each of those outputs with its job's `<rule>-<name>`.
+    phases: dict[str, dict[Path, str]] = {}
 
 
-class PhaseProgress(BaseModel):
-    name: str
-    jobs: int
-    done: int
-    running: int
-    share: float  # of its time, gone by
+@dataclass
+class Tally:
+    done: int = 0
+    total: int = 0
+    running: int = 0
 
 
-class Forecast(BaseModel):
-    phases: list[PhaseProgress]
-    seconds_left: float | None
-    downloading: bool = False
+@dataclass
+class Overview:
+    """The jobs of a run by phase, and the images of its study by set."""
 
-    @property
-    def jobs_left(self) -> int:
-        return sum(each.jobs - each.done for each in self.phases)
-
-    @property
-    def time_left(self) -> str:
-        if self.seconds_left is None:
-            return "too early to tell the time left"
-        return (
-            f"about {duration(self.seconds_left)} left{' after the downloads' * self.downloading}"
-        )
+    phases: dict[str, Tally]
+    sets: dict[str, Tally]
 
     @property
-    def summary(self) -> str:
-        jobs = sum(each.jobs for each in self.phases)
-        return f"{jobs - self.jobs_left} of {jobs} jobs done, {self.time_left}"
+    def jobs(self) -> Tally:
+        return _sum(self.phases)
+
+    @property
+    def images(self) -> Tally:
+        return _sum(self.sets)
+
+
+def _sum(tallies: dict[str, Tally]) -> Tally:
+    parts = tallies.values()
+    return Tally(sum(each.done for each in parts), sum(each.total for each in parts))
 
 
 @dataclass(frozen=True)
 class Folder:
-    """results/<study>/"""
+    """The places in results/<study>/ where a run keeps its own records."""
 
     root: Path
 
@@ -74,8 +73,12 @@ class Folder:
         return self.root / "work" / "agenda.json"
 
     @property
-    def forecast(self) -> Path:
-        return self.root / "work" / "forecast.json"
+    def snapshots(self) -> Path:
+        return self.root / "work" / "studies"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.root / "work" / "run.lock"
 
     @property
     def findings(self) -> Path:
@@ -85,14 +88,17 @@ class Folder:
     def failures(self) -> Path:
         return self.root / "logs" / "failures"
 
+    def log(self, rule: str, name: str) -> Path:
+        return self.root / "logs" / rule / f"{name}.log"
+
     def receipt(self, rule: str, name: str) -> Path:
-        """Where a finished job leaves a hash of what it was told."""
+        """Return where a finished job leaves a hash of what it was told."""
         return self.root / "work" / "receipts" / rule / name
 
     def lock(self) -> IO[str]:
-        """Held until the file is closed or its process ends. If it is taken: BlockingIOError."""
-        (file := self.root / "work" / "run.lock").parent.mkdir(parents=True, exist_ok=True)
-        stream = file.open("a")
+        """Lock the folder for as long as the returned file is open, or raise BlockingIOError."""
+        self.lock_file.parent.mkdir(parents=True, exist_ok=True)
+        stream = self.lock_file.open("a")
         try:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -107,72 +113,63 @@ class Folder:
 
     def is_running(self) -> bool:
         try:
-            with (self.root / "work" / "run.lock").open() as stream:
+            with self.lock_file.open() as stream:
                 fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
 
-    def running_jobs(self) -> dict[str, float]:
-        """When each began, by `<rule>-<name>`. One that was killed stays until it is retried."""
-        began = {}
-        for file in self.failures.glob(f"[!.]*{IF_KILLED}"):
-            with suppress(FileNotFoundError):
-                began[file.stem] = file.stat().st_mtime
-        return began
+    def running_jobs(self) -> set[str]:
+        """Return each one's `<rule>-<name>`. A job that was killed stays until it is retried."""
+        return {file.stem for file in self.failures.glob(f"[!.]*{IF_KILLED}")}
 
     def usage(self, rule: str, name: str) -> Path:
-        """The table of a job's time and memory."""
+        """Return the place of the table of a job's time and memory."""
         return self.root / "benchmarks" / rule / f"{name}.tsv"
 
-    def seconds_taken(self, rule: str, name: str, since: float) -> float | None:
-        """By a job that has finished since that moment."""
-        if not written_since(file := self.usage(rule, name), since):
-            return None
-        rows = csv.DictReader(file.read_text("utf-8").splitlines(), delimiter="\t")
-        return next((float(row["s"]) for row in rows), None)
-
     def causes(self, running: bool) -> list[str]:
-        causes = set()
+        return self._notes(".txt") if running else self._notes(".txt", IF_KILLED)
+
+    def waits(self) -> list[str]:
+        return self._notes(WAITING)
+
+    def _notes(self, *suffixes: str) -> list[str]:
+        notes = set()
         for file in self.failures.glob("[!.]*"):
-            if not (running and file.suffix == IF_KILLED):
+            if file.suffix in suffixes:
                 with suppress(FileNotFoundError):  # its job is being tried again
-                    causes.add(file.read_text("utf-8"))
-        return sorted(causes)
+                    notes.add(file.read_text("utf-8"))
+        return sorted(notes)
 
 
-@dataclass
-class Tally:
-    done: int = 0
-    total: int = 0
+def overview_of(folder: Folder, agenda: Agenda) -> Overview:
+    running = folder.running_jobs()
+    phases = {
+        phase: Tally(
+            done=sum(written_since(output, agenda.started) for output in jobs),
+            total=len(jobs),
+            running=len(running.intersection(jobs.values())),
+        )
+        for phase, jobs in agenda.phases.items()
+    }
+    return Overview(phases, _images_by_set(agenda))
 
 
 def status_of(folder: Folder) -> str:
     if not folder.agenda.exists():
         raise UserError(f"{folder.root} has not been run from this folder.")
-    agenda, running = _read(folder), folder.is_running()
-    left, tallies = _jobs_left(agenda), _tallies(agenda)
-    done, total = (sum(getattr(each, k) for each in tallies.values()) for k in ("done", "total"))
+    agenda, running = Agenda.model_validate_json(folder.agenda.read_bytes()), folder.is_running()
+    left = sum(not written_since(output, agenda.started) for output in agenda.pending)
+    images = (overview := overview_of(folder, agenda)).images
     lines = [
         f"{folder.root}: {'running' if running else 'stopped' if left else 'finished'}",
-        f"{done:,} of {total:,} images; {left} of {len(agenda.pending)} jobs to go",
+        f"{images.done:,} of {images.total:,} images; {left} of {len(agenda.pending)} jobs to go",
     ]
-    if running and left and written_since(folder.forecast, agenda.started):
-        forecast = Forecast.model_validate_json(folder.forecast.read_bytes())
-        lines[1] += f"; {forecast.time_left}"
-        lines += [
-            f"{each.done:>9,} of {each.jobs:<9,} jobs: {each.name}" for each in forecast.phases
-        ]
-    lines += [f"{each.done:>9,} of {each.total:<9,} {name}" for name, each in tallies.items()]
+    phases = {f"jobs: {name}": each for name, each in overview.phases.items() if running and left}
+    for name, each in (phases | overview.sets).items():
+        lines.append(f"{each.done:>9,} of {each.total:<9,} {name}")
+    lines += folder.waits() if running else []
     return "\n".join([*lines, *(f"Failed: {cause}" for cause in folder.causes(running))])
-
-
-def _read(folder: Folder) -> Agenda:
-    return Agenda.model_validate_json(folder.agenda.read_bytes())
-
-
-def _jobs_left(agenda: Agenda) -> int:
-    return sum(not written_since(output, agenda.started) for output in agenda.pending)
 
 
 def written_since(output: Path, moment: float) -> bool:
@@ -182,7 +179,7 @@ def written_since(output: Path, moment: float) -> bool:
         return False
 
 
-def _tallies(agenda: Agenda) -> dict[str, Tally]:
+def _images_by_set(agenda: Agenda) -> dict[str, Tally]:
     tallies: dict[str, Tally] = defaultdict(Tally)
     for shard in agenda.shards:
         tally, progress = tallies[shard.of], Progress.read(shard.output)
