@@ -15,7 +15,6 @@ from riskgen.study.experiments import DEFENDED
 
 RETRAINING_COLUMNS = ["experiment", "target", "augmentation", "seed", "split", "accuracy"]
 RELATED = "related"
-NOTES = "notes"  # among the `attrs` of a classifier's predictions
 
 
 def sample_records(result: jobs.Result, classifiers: dict[str, Path]) -> pd.DataFrame:
@@ -42,11 +41,6 @@ def sample_records(result: jobs.Result, classifiers: dict[str, Path]) -> pd.Data
 def target_records(result: jobs.Result, classifier: Path) -> pd.DataFrame:
     records = sample_records(result, {result.target: classifier})
     return records[records["classifier"] == result.target].sort_values("position", kind="stable")
-
-
-def read_notes(predictions: Path) -> list[str]:
-    """The signs of a misread classifier that `min_accuracy` overruled."""
-    return pd.read_parquet(predictions, columns=[]).attrs.get(NOTES, [])
 
 
 def read_accuracy(folder: Path) -> pd.DataFrame:

@@ -17,7 +17,6 @@ from riskgen.reporting.page.catalogue import FACT
 from riskgen.reporting.page.image_sets import ImageSet, Need, Selection, View, named, where
 from riskgen.reporting.page.labels import UNDIAGNOSED, judges_view, label_views
 from riskgen.reporting.page.words import percent
-from riskgen.reporting.records import read_notes
 from riskgen.study import jobs
 
 MOST_IN_MATRIX, MOST_PAIRS = 20, 12
@@ -53,7 +52,6 @@ class Real:
         self.diagnosis = job.diagnoses.get(name)
         self.card = ClassifierCard.read(job.classifiers[name])
         self.names, self.data = self.card.class_names, Dataset.read_card(self._model.data)
-        self.overruled = read_notes(self._model.predictions)
         rows = real_table(self._model, self.diagnosis)
         self._rows = rows = rows.assign(retrained=rows["id"].map(_test_answers(retrained)))
         self._labelled = ~rows["split"].isin([UNLABELLED, REJECTED])
