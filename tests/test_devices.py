@@ -79,6 +79,24 @@ def test_an_exported_graph_moves_with_its_weights(exported):
     assert elsewhere(torch.rand(3, 3, 4, 4, device="meta")).shape == (3, 3)
 
 
+@pytest.mark.parametrize(
+    ("device", "version", "channels_last"),
+    [
+        ("cpu", "2.11.0", True),
+        ("cuda", "2.13.1+cu130", False),
+        ("cuda", "2.14.0", True),
+        ("mps", "2.14.0", False),
+    ],
+)
+def test_weights_are_channels_last_only_where_gradients_are_right(
+    device, version, channels_last, monkeypatch
+):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    monkeypatch.setattr(nn.Module, "to", moved := Mock())
+    Hardware(torch.device(device), Compute(precision="float32")).frozen(nn.Conv2d(3, 3, 3))
+    assert (moved.call_args.kwargs["memory_format"] == torch.channels_last) == channels_last
+
+
 def test_only_plain_logits_train_in_bfloat16(exported):
     sigmoid = Classifier(nn.Sigmoid(), Conventions(view=VIEW, probabilities=True))
     plain = Classifier(nn.Flatten(), Conventions(view=VIEW))

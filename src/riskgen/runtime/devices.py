@@ -57,7 +57,7 @@ class Hardware:
         return f"{processor} CPU, {torch.get_num_threads()} threads"
 
     def dtype(self, network: nn.Module) -> torch.dtype:
-        """For diffusion networks and encoders. Classifiers, latents and losses stay in float32."""
+        """Return the precision of a diffusion network or an encoder. All else stays in float32."""
         if self.settings.precision != "auto":
             return getattr(torch, self.settings.precision)
         if self.device.type == "cuda":
@@ -78,7 +78,7 @@ class Hardware:
         return bool(quick) and torch.backends.mkldnn.is_available() and _is_large(network)
 
     def frozen(self, network: nn.Module) -> Any:
-        """Ready for sampling: on the device, in the working precision, in the quickest layout."""
+        """Put a network on the device for sampling, in the working precision and a quick layout."""
         network.eval().requires_grad_(False)
         dtype = self.dtype(network)
         in_place = self.device.type == "cpu" and {w.dtype for w in network.parameters()} == {dtype}
@@ -86,7 +86,7 @@ class Hardware:
             return network  # whose weights are still mapped from their file
         # nn.Module's own `to`: diffusers' override only adds a warning about float32 modules.
         nn.Module.to(network, self.device, dtype)
-        return nn.Module.to(network, memory_format=torch.channels_last)
+        return nn.Module.to(network, memory_format=quick_layout(self.device))
 
     def batch_size(self, size: tuple[int, int]) -> int:
         if self.settings.batch_size:
@@ -97,6 +97,15 @@ class Hardware:
             cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
             budget = (torch.cuda.mem_get_info()[0] + cached) // GPU_BYTES_PER_PIXEL
         return max(1, min(MAX_BATCH[self.device.type], budget // (size[0] * size[1])))
+
+
+def quick_layout(device: torch.device) -> torch.memory_format:
+    """Return channels-last, except where some layers' gradients are wrong in it.
+
+    Those are pytorch's issues 188344 on CUDA, and 175189 and 175190 on MPS.
+    """
+    is_faulty = device.type == "mps" or (device.type == "cuda" and torch.__version__ < "2.14")
+    return torch.contiguous_format if is_faulty else torch.channels_last
 
 
 def _is_large(network: nn.Module, least: int = CPU_BFLOAT16_WEIGHTS) -> bool:
