@@ -71,7 +71,7 @@ class Snapshot:
         return hf_hub_url(self.repository, name, revision=self.commit)
 
     def _blob(self, name: str) -> tuple[Path, int]:
-        """Where the cache keeps a file's content, and its size. Mirrors list neither."""
+        """Return where the cache keeps a file's content, and its size. Mirrors list neither."""
         facts = get_hf_file_metadata(self._url(name))
         return _cache_of(self.repository) / "blobs" / Path(str(facts.etag)).name, facts.size or 0
 
@@ -117,7 +117,7 @@ def missing_bytes(job: Download, folder: Path) -> int:
 
 
 def wanted_files(names: list[str], part: str | None = None) -> list[str]:
-    """One file, or the configs, vocabularies and one copy of each folder's weights."""
+    """Choose one file, or the configs, vocabularies and one copy of each folder's weights."""
     if part in names:
         return [part]
     within = f"{part}/" if part else ""
@@ -148,7 +148,7 @@ def _snapshot(job: Download, folder: Path) -> Snapshot:
 
 
 def _cached(job: Download, revision: str, names: list[str]) -> Snapshot | None:
-    """What riskgen or another tool has left in the cache, if anything."""
+    """Return what riskgen or another tool has left in the cache, if anything."""
     branch = _cache_of(job.name) / "refs" / revision
     commit = branch.read_text() if branch.is_file() else revision
     snapshot = Snapshot(job.name, commit, names, is_online=False)
@@ -166,15 +166,17 @@ def _cached(job: Download, revision: str, names: list[str]) -> Snapshot | None:
 
 
 def _lacking(snapshot: Snapshot) -> Iterator[str]:
-    """The parts that a cached model names and does not have. Other tools may fetch only a few."""
+    """Yield the parts that a cached model names and lacks. Other tools may fetch only a few."""
+    parts = None
     # Google's DDPMs name parts too, but keep all their files at the top.
     if "model_index.json" in snapshot.names and "config.json" not in snapshot.names:
-        for part, kind in json.loads(snapshot.path("model_index.json").read_bytes()).items():
-            is_used = isinstance(kind, list) and all(kind) and part != "safety_checker"
-            if is_used and not snapshot.path(part).is_dir():
-                yield f"{part}/"
+        index = json.loads(snapshot.path("model_index.json").read_bytes())
+        named = {part for part, kind in index.items() if isinstance(kind, list) and all(kind)}
+        parts = named - {"safety_checker"}
+        yield from (f"{part}/" for part in sorted(parts) if not snapshot.path(part).is_dir())
     for config in map(PurePosixPath, snapshot.names):
-        if config.name == "config.json":
+        # SDXL has further folders, whose only weights are for ONNX.
+        if config.name == "config.json" and (parts is None or config.parts[0] in parts):
             beside = snapshot.path(str(config.parent)).iterdir()
             weights = model_weights(each.name for each in beside if each.exists())
             shards = re.search(r"-of-(\d+)", "".join(weights))
