@@ -15,7 +15,7 @@ from riskgen.errors import UserError
 from riskgen.models.unclip import Unclip
 from riskgen.planning.origins import BUILTIN
 from riskgen.planning.plan import make_plan
-from riskgen.runtime.files import content_hash, remove, require_links
+from riskgen.runtime.files import content_hash, remove, require_links, write_text
 from riskgen.stages.context import run_job
 from riskgen.stages.download import bytes_to_fetch
 from riskgen.stages.hub import wanted_files
@@ -130,6 +130,26 @@ def test_a_model_fills_the_cache_and_is_not_copied(hub):
     assert bytes_to_fetch(MODEL, THING) == 0
     assert (fetch(MODEL) / WEIGHTS).read_bytes() == (DDPM / WEIGHTS).read_bytes()
     assert hub.sent == size_of(DDPM), "the cache outlived the download, and served again"
+
+
+def test_a_cached_model_needs_weights_only_for_the_parts_that_it_names(hub, monkeypatch):
+    (onnx_only := Path("served/lab/ddpm/vae_decoder")).mkdir()
+    (onnx_only / "config.json").write_text("{}")
+    (onnx_only / "model.onnx").write_text("weights")
+    online = content_hash(fetch(MODEL))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert content_hash(fetch(MODEL, Path("resources/offline"))) == online
+
+
+def test_a_token_reaches_the_server_and_no_file(server):
+    shutil.make_archive("served/photos", "zip", clothes_folder("photos", 8))
+    url = f"{server.url}/photos.zip?token=hush"
+    config = {"study": "s", "datasets": {"d": url}, "classifiers": {"c": "builtin:small-cnn"}}
+    write_text(Path("results/s/work/studies/released.json"), json.dumps(config))
+    output = riskgen("run", write_yaml(config), "results/s/work/data/d", "--printshellcmds")
+    assert "hush" not in output and any("token=hush" in path for path in server.asked)
+    written = [k for top in ("results", "resources", ".snakemake") for k in Path(top).rglob("*")]
+    assert not [file for file in written if file.is_file() and b"hush" in file.read_bytes()]
 
 
 def test_what_another_tool_cached_serves_offline_once_it_is_whole(hub, monkeypatch):

@@ -28,15 +28,14 @@ class ImageStore:
         self._journal = folder / ".journal"
 
     def stock(self, keys: dict[str, str]) -> Stock:
-        """Of the samples that were made under these keys."""
+        """Return what is left of the samples that were made under these keys."""
         intact, batches = {}, []
         on_disk = {each for each, key in keys.items() if self._has_a_file(each, key)}
         for shelf in self._shelves():
             for page in _pages(shelf):
                 wanted = [each for each in page if keys.get(each["sample_id"]) == each["key"]]
                 for record in wanted:
-                    # Format 1 recorded no name.
-                    file = self.folder / record.get("name", f"{record['sample_id']}.png")
+                    file = self.folder / _name(record)
                     if file.exists() and file_hash(file) == record["sha256"]:
                         intact[record["sample_id"]] = record | {"file": str(file)}
                 if len(wanted) == len(page):
@@ -62,12 +61,23 @@ class ImageStore:
         return self._file(sample_id, key).exists() or (self.folder / f"{sample_id}.png").exists()
 
     def _shelves(self) -> Iterator[Path]:
-        """Its own, then the nearest: an edit to the study seldom moves an image far."""
+        """Yield its own and then the nearest, since an edit seldom moves an image far."""
         yield self._journal / str(self._start)
         starts = {int(each.name) for each in self._journal.glob("[0-9]*/")} - {self._start}
         for start in sorted(starts, key=lambda start: abs(start - self._start)):
             yield self._journal / str(start)
         yield self._journal  # where format 1 kept all pages
+
+
+def journalled_images(folder: Path) -> set[tuple[str, str]]:
+    """Return the name and the hash of every image that was ever added to the store in `folder`."""
+    journal = folder / ".journal"
+    pages = (page for shelf in (journal, *journal.glob("[0-9]*/")) for page in _pages(shelf))
+    return {(_name(record), record["sha256"]) for page in pages for record in page}
+
+
+def _name(record: Record) -> str:
+    return record.get("name", f"{record['sample_id']}.png")  # format 1 recorded none
 
 
 def _pages(shelf: Path) -> Iterator[list[Record]]:

@@ -1,14 +1,19 @@
 """Text for the terminal."""
 
 import re
+import sys
 
 # Control characters but the line break and the tab, and those that reverse the order of text.
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def harmless(text: str) -> str:
-    """With escapes spelt out, so that a file's or a class's name cannot steer the terminal."""
+    """Spell out escapes, so that a file's or a class's name cannot steer the terminal."""
     return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def say(message: object) -> None:
+    print(f"riskgen: {harmless(str(message))}", file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

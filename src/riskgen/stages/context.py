@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from riskgen.runtime.files import atomic, remove, require_links, write_text
+from riskgen.runtime.made import record_made
 from riskgen.runtime.seeds import fingerprint
 from riskgen.study.config import Compute
 from riskgen.study.jobs import Job
@@ -89,6 +90,8 @@ def run_job(
             require_links(path)
         with atomic(output, sole_writer=True) as draft:
             stage(job, Context(output, draft, compute, limits))
+            if draft.is_dir() and not job.shared:
+                record_made(output, draft)
         remove(_scratch_root(output))
 
 

@@ -17,6 +17,7 @@ from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.transfer import Transfer
 from riskgen.stages.context import Context
 from riskgen.study import jobs
+from riskgen.study.urls import whole_url
 
 TORCHVISION_FILE = "weights.pth"
 
@@ -45,12 +46,12 @@ def download(job: jobs.Download, context: Context) -> None:
 
 
 def is_present(output: Path) -> bool:
-    """False too for a model whose files were cleared from the hub's cache."""
+    """A model whose files were cleared from the hub's cache is not present."""
     return output.exists() and not broken_links(output)
 
 
 def bytes_to_fetch(job: jobs.Download, output: Path) -> int | None:
-    """What is not here yet, or None if the server does not say. Fetches nothing.
+    """Return the size of what is not here yet, or None if the server does not say.
 
     Raises a UserError if the download cannot be had.
     """
@@ -73,7 +74,7 @@ def refill(job: jobs.Download, output: Path) -> None:
 
 def _address(job: jobs.Download) -> str:
     if job.kind != "torchvision":
-        return job.name
+        return whole_url(job.name)
     from riskgen.models.networks import torchvision_weights
 
     return torchvision_weights(job.name, job.revision).url
@@ -88,10 +89,11 @@ def _file_name(job: jobs.Download) -> str:
 @contextmanager
 def _url_hidden(job: jobs.Download) -> Iterator[None]:
     """Keeps the token that a URL may hold out of messages."""
+    url = whole_url(job.name)
     try:
         yield
     except UserError as error:
-        raise UserError(str(error).replace(job.name, without_secrets(job.name))) from None
+        raise UserError(str(error).replace(url, without_secrets(url))) from None
 
 
 def _is_checkpoint(file: Path) -> bool:

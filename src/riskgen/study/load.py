@@ -11,6 +11,7 @@ from riskgen.errors import UserError, suggest
 from riskgen.study.config import Study
 from riskgen.study.experiments import OTHER_ARMS, Experiment, MethodRow
 from riskgen.study.miniature import miniature
+from riskgen.study.urls import hide_tokens
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -84,7 +85,7 @@ def validated(model: type[Model], given: Mapping[str, Any], subject: str) -> Mod
 
 
 def load_study(config: Mapping[str, Any]) -> Study:
-    study = _linked(validated(Study, config, "The study"))
+    study = _linked(validated(Study, hide_tokens(config), "The study"))
     return miniature(study) if study.miniature else study
 
 

@@ -1,7 +1,9 @@
-"""`riskgen clean`: what lies in a results folder that no current result uses."""
+"""`riskgen clean` removes the files that riskgen made and that no current result uses."""
 
-from collections import Counter
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +13,10 @@ from riskgen.errors import UserError
 from riskgen.planning.graph import EMBEDDINGS, Graph
 from riskgen.planning.plan import make_plan
 from riskgen.planning.rules import PUBLISHING, RULES
-from riskgen.runtime.files import file_hash, remove
+from riskgen.runtime.files import file_hash
+from riskgen.runtime.made import MADE, files_at, record_of, recorded_files
+from riskgen.runtime.store import journalled_images
+from riskgen.runtime.terminal import harmless
 from riskgen.stages.context import TRAINED, use_of_trained
 from riskgen.study import jobs
 from riskgen.workflow.last_run import last_study
@@ -19,8 +24,12 @@ from riskgen.workflow.outdated import OUTDATED
 from riskgen.workflow.staleness import out_of_date
 from riskgen.workflow.status import Folder
 from riskgen.workflow.typed_verdicts import keep_typed_verdicts
+from riskgen.workflow.users_files import own_files
 
-FORMER_FOLDERS = ("work/screened", "work/error-predictors")
+# The folders that format 1 had, and their rules.
+FORMER_FOLDERS = {"work/screened": "screen", "work/error-predictors": "fit_error_predictor"}
+TRAINED_NAME = re.compile(r"[0-9a-f]{16}(\.safetensors)?")
+EMBEDDINGS_PAGE = re.compile(r"[0-9a-f]{16}/[0-9a-f]{32}\.safetensors")
 
 
 def clean(folder: Folder, confirmed: bool) -> None:
@@ -31,45 +40,91 @@ def clean(folder: Folder, confirmed: bool) -> None:
     except BlockingIOError:
         raise UserError(f"{folder.root} is in use by a run.") from None
     with lock:
-        if not (unused := sorted(_unused(folder))):
+        if not (unused := {place: files for place, files in _unused(folder) if files}):
             print(f"{folder.root}: nothing to remove.")
             return
         print(f"No current result of {folder.root} uses:", *_described(unused), sep="\n")
         if not (confirmed or _agrees()):
             print("Nothing was removed. Add --yes to remove them without being asked.")
             return
-        for path in unused:
-            remove(path)
+        for place, files in unused.items():
+            _remove(place, files, folder.root)
         print("Removed.")
 
 
-def _unused(folder: Folder) -> Iterator[Path]:
+def _unused(folder: Folder) -> Iterator[tuple[Path, set[Path]]]:
+    """Yield each place that has such files, and the files. None is reached through a link."""
     graph, reviewed = _finished_run(folder)
-    root, outputs = graph.root, set(graph.nodes)
+    root = graph.root
     # A study may take one of its own earlier results as an input.
-    inputs = {path.resolve() for output in outputs for path in graph.outside_inputs(output)}
-    used = outputs | _images_in_use(graph)
-    for output in outputs:
-        if (use := use_of_trained(output)).exists():
-            used.add(output.with_name(TRAINED) / use.read_text("utf-8"))
-
-    def is_unused(path: Path) -> bool:
-        return path not in used and not any(each.is_relative_to(path.resolve()) for each in inputs)
-
-    rules = RULES.keys() - {"download", *PUBLISHING}
-    made = {graph.output(rule, "any").parent for rule in rules}
-    for place in {*made, *(root / name for name in FORMER_FOLDERS)}:
-        yield from filter(is_unused, [*place.glob("[!.]*"), *place.glob(f"{TRAINED}/[!.]*")])
-    for file in filter(is_unused, [*root.glob("images/*/*.png"), *root.glob("sources/**/*.png")]):
-        if not (reviewed and file_hash(file) in reviewed):
-            yield file
-    yield from filter(is_unused, root.glob(OUTDATED))
+    inputs = {path.resolve() for output in graph.nodes for path in graph.outside_inputs(output)}
+    places = [*_unused_outputs(graph), *_unused_images(graph, reviewed), *_set_aside(root)]
     if any(isinstance(job, jobs.Prepare) and job.embeddings for *_, job in graph.nodes.values()):
-        yield from root.parent.glob(EMBEDDINGS)
+        cache = root.parent / EMBEDDINGS
+        pages = {k for k in files_at(cache) if EMBEDDINGS_PAGE.fullmatch(os.path.relpath(k, cache))}
+        places.append((cache, pages))
+    for place, files in places:
+        top = root if place.is_relative_to(root) else root.parent
+        if place.resolve() == top.resolve() / place.relative_to(top):
+            yield (
+                place,
+                {k for k in files if inputs.isdisjoint([k.resolve(), *k.resolve().parents])},
+            )
+
+
+def _unused_outputs(graph: Graph) -> Iterator[tuple[Path, set[Path]]]:
+    uses = {output: use_of_trained(output) for output in graph.nodes}
+    used = {
+        k.with_name(TRAINED) / use.read_text("utf-8") for k, use in uses.items() if use.exists()
+    }
+    patterns = [
+        (graph.output(rule, "*"), rule) for rule in RULES.keys() - {"download", *PUBLISHING}
+    ]
+    patterns += [(graph.root / name / "*", rule) for name, rule in FORMER_FOLDERS.items()]
+    for pattern, rule in patterns:
+        for output in set(pattern.parent.glob(f"[!.]{pattern.name}")) - graph.nodes.keys():
+            name = output.name if output.is_dir() else output.stem
+            yield output, own_files(output, graph.root, rule, name)
+        for weights in set(pattern.with_name(TRAINED).glob("*")) - used:
+            if TRAINED_NAME.fullmatch(weights.name):
+                yield weights, set(files_at(weights))
+
+
+def _unused_images(graph: Graph, reviewed: set[str]) -> Iterator[tuple[Path, set[Path]]]:
+    used = _images_in_use(graph)
+
+    def unused(files: Iterable[Path]) -> dict[Path, str]:
+        hashes = {k: file_hash(k) for k in files if k not in used and not k.is_symlink()}
+        return {file: digest for file, digest in hashes.items() if digest not in reviewed}
+
+    for store in graph.root.glob("images/*/"):
+        made, found = journalled_images(store), unused(store.glob("*.png"))
+        yield store, {file for file, digest in found.items() if (file.name, digest) in made}
+    # A source image is named by its own hash.
+    sources = unused(k for k in files_at(graph.root / "sources") if k.suffix == ".png")
+    yield graph.root / "sources", {k for k, digest in sources.items() if k.stem == digest[:16]}
+
+
+def _set_aside(root: Path) -> Iterator[tuple[Path, set[Path]]]:
+    for record in files_at(root / OUTDATED):
+        if record.parent.name == MADE:
+            yield (aside := record.parents[1] / record.name), recorded_files(aside) or set()
+
+
+def _remove(place: Path, files: set[Path], root: Path) -> None:
+    """Remove the files, their record, and the folders that this leaves empty."""
+    for file in files:
+        file.unlink()
+    if not any(files_at(place)):
+        record_of(place).unlink(missing_ok=True)
+    above = {folder for file in (*files, record_of(place)) for folder in file.parents}
+    for folder in sorted(above - {root, *root.parents}, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _finished_run(folder: Folder) -> tuple[Graph, set[str]]:
-    """The latest run's plan, and the hashes of the images that have a verdict."""
+    """Return the latest run's plan, and the hashes of the images that have a verdict."""
     unfinished = UserError(f"{folder.root} is not up to date. Run its study to the end first.")
     if not (study := last_study(folder)):
         raise unfinished
@@ -95,15 +150,10 @@ def _images_in_use(graph: Graph) -> set[Path]:
     return used
 
 
-def _described(paths: list[Path]) -> list[str]:
-    counts: Counter[Path] = Counter()
-    sizes: Counter[Path] = Counter()
-    for path in paths:
-        shown = path.parent if path.suffix == ".png" else path
-        for file in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
-            counts[shown] += 1
-            sizes[shown] += file.stat().st_size
-    return [f"{sizes[k] / 1e6:10.1f} MB in {count:>6,} files of {k}" for k, count in counts.items()]
+def _described(unused: dict[Path, set[Path]]) -> Iterator[str]:
+    for place, files in sorted(unused.items()):
+        size = sum(file.lstat().st_size for file in files)
+        yield f"{size / 1e6:10.1f} MB in {len(files):>6,} files of {harmless(str(place))}"
 
 
 def _agrees() -> bool:

@@ -6,15 +6,11 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
-from riskgen.runtime.terminal import duration, harmless
+from riskgen.runtime.terminal import duration, say
 from riskgen.workflow.status import Overview
 
 # The lines thin out, so that a slow machine prints few more than a quick one.
 FIRST_PAUSE, PAUSE_GROWTH, LONGEST_PAUSE = 15, 1.25, 900
-
-
-def say(message: str) -> None:
-    print(f"riskgen: {harmless(message)}", file=sys.stderr, flush=True)
 
 
 class Lines:

@@ -1,8 +1,8 @@
 """A study's downloads as a whole: their sizes beforehand, and a cache that was cleared."""
 
-import sys
+import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -10,13 +10,17 @@ from rich.filesize import decimal
 from riskgen.errors import UserError
 from riskgen.planning.graph import Graph
 from riskgen.planning.rules import PUBLISHING
+from riskgen.runtime.files import write_text
 from riskgen.runtime.secrets import without_secrets
+from riskgen.runtime.terminal import say
 from riskgen.stages.context import run_job
 from riskgen.stages.download import bytes_to_fetch, is_present, refill
 from riskgen.study import jobs
 from riskgen.study.backbones import other_backbones
 from riskgen.study.config import Compute
 from riskgen.study.tiny_autoencoders import WITHOUT_ONE
+from riskgen.study.urls import hide_tokens
+from riskgen.workflow.status import Folder
 
 
 def absent_downloads(graph: Graph, targets: Iterable[Path]) -> list[Path]:
@@ -25,7 +29,7 @@ def absent_downloads(graph: Graph, targets: Iterable[Path]) -> list[Path]:
 
 
 def download_sizes(graph: Graph, targets: Iterable[Path]) -> str:
-    """A sentence on what the targets still need, or nothing. Raises if one cannot be had."""
+    """Return a sentence on what the targets still need, if anything. Raise if it cannot be had."""
     sizes, faults = [], []
     for output in absent_downloads(graph, targets):
         job = _job(graph, output)
@@ -54,12 +58,12 @@ def provide(graph: Graph, output: Path) -> Path:
 
 
 def prepare_downloads(graph: Graph, pending: set[Path], keep_going: bool) -> None:
-    """At the start of a run, on the machine that has the network."""
+    """Announce the downloads and mend the cache, at a run's start, where there is a network."""
     # A new table or report opens no model, and is no reason to refill the cache.
     working = (pending & graph.nodes.keys()) - graph.of_rule("metrics", *PUBLISHING).keys()
     try:
         if sizes := download_sizes(graph, sorted(working)):
-            print(f"riskgen: {sizes}", file=sys.stderr, flush=True)
+            say(sizes)
         for output in absent_downloads(graph, working):
             # Snakemake schedules the others. To it, a folder of broken links is done.
             if output not in pending:
@@ -67,7 +71,15 @@ def prepare_downloads(graph: Graph, pending: set[Path], keep_going: bool) -> Non
     except UserError as error:
         if not keep_going:
             raise
-        print(f"riskgen: {error}", file=sys.stderr, flush=True)
+        say(error)
+
+
+def hide_former_tokens(folder: Folder) -> None:
+    """Earlier releases wrote whole addresses into their snapshots of the study."""
+    for file in folder.snapshots.glob("[!.]*.json"):
+        with suppress(ValueError):
+            if (hidden := hide_tokens(config := json.loads(file.read_bytes()))) != config:
+                write_text(file, json.dumps(hidden))
 
 
 def _job(graph: Graph, output: Path) -> jobs.Download:

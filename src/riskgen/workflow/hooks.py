@@ -13,10 +13,10 @@ from riskgen.errors import UserError, some
 from riskgen.planning.graph import Graph
 from riskgen.planning.phases import by_phase
 from riskgen.runtime.files import remove, write_text
-from riskgen.runtime.terminal import harmless
+from riskgen.runtime.terminal import harmless, say
 from riskgen.runtime.threads import wait_politely
 from riskgen.study import jobs
-from riskgen.workflow.downloads import prepare_downloads
+from riskgen.workflow.downloads import hide_former_tokens, prepare_downloads
 from riskgen.workflow.log_handler import LogHandler
 from riskgen.workflow.outdated import set_aside_outdated
 from riskgen.workflow.planned import SNAPSHOT, PlannedStudy, stop
@@ -51,10 +51,13 @@ class Run:
             self._lock = folder.lock()
             remove(folder.failures)
             prepare_downloads(self._graph, pending, snakemake.keeps_going)
-        except UserError as error:
-            stop(error)
+            for note in set_aside_outdated(self._graph, pending):
+                say(note)
+            hide_former_tokens(folder)
         except BlockingIOError:
             stop(f"{folder.root} is in use by another run. `riskgen status` shows its progress.")
+        except (UserError, OSError) as error:
+            stop(error)
         for handler in self._handlers:
             handler.failure_is_explained = self._failure_is_explained
         os.environ[SNAPSHOT] = str(snapshot := self._study.snapshot)
@@ -64,7 +67,6 @@ class Run:
             os.environ[RUN_LOCK] = str(folder.lock_file)
             if not snakemake.deploys_software:
                 start_server(self._graph, pending, snapshot)
-        set_aside_outdated(self._graph, pending)
         agenda = agenda_of(self._graph, pending, snapshot)
         write_text(folder.agenda, agenda.model_dump_json())
         self._narrate(agenda)

@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 
 from riskgen.planning.graph import Graph
-from riskgen.workflow.display import Bars, Lines, say
+from riskgen.runtime.terminal import say
+from riskgen.workflow.display import Bars, Lines
 from riskgen.workflow.status import Agenda, Folder, overview_of, written_since
 
 # Looking at a study of thousands of jobs must not take a core from them.

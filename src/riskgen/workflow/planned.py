@@ -15,12 +15,15 @@ from riskgen.planning.targets import asked_for
 from riskgen.runtime.files import write_text
 from riskgen.runtime.gpus import is_card, is_gpu_job
 from riskgen.runtime.seeds import fingerprint
+from riskgen.runtime.terminal import say
 from riskgen.study.load import load_study, read_study_file
+from riskgen.study.urls import hide_tokens
 from riskgen.workflow.checkout import CHECKOUT
 from riskgen.workflow.snakemake_internals import Snakemake
 from riskgen.workflow.staleness import is_stale
 from riskgen.workflow.status import Folder
 from riskgen.workflow.typed_verdicts import keep_typed_verdicts
+from riskgen.workflow.users_files import save_users_files
 from riskgen.workflow.warm import starts_cold
 
 # Names the study as it was when the run began, for the jobs that read the Snakefile again.
@@ -37,7 +40,7 @@ FOR_GPU_JOBS = {
 
 
 def stop(message: object) -> NoReturn:
-    print(f"riskgen: {message}", file=sys.stderr, flush=True)
+    say(message)
     # Snakemake would wrap an exception, even SystemExit, in a traceback.
     os._exit(1)
 
@@ -58,7 +61,7 @@ class PlannedStudy:
     @cached_property
     def snapshot(self) -> Path:
         """Write the study to a file for its jobs, so that the user may edit theirs during a run."""
-        text = json.dumps(self._config, default=str)
+        text = json.dumps(hide_tokens(self._config), default=str)
         file = Folder(self.plan.graph.root).snapshots / f"{fingerprint(text)[:16]}.json"
         if not file.exists() or file.read_text("utf-8") != text:
             write_text(file, text)
@@ -123,6 +126,10 @@ class Directives:
         output = self._of(wildcards)
         if self._snakemake.is_main_process and self._study.is_stale(output):
             self._snakemake.force(output)
+        if self._snakemake.in_a_module and not self._snakemake.is_dry_run:
+            # No hook runs there, so this is the last chance before Snakemake empties the folder.
+            for note in save_users_files(self._graph, [output]):
+                say(note)
         return [str(path) for path in self._graph.inputs(output)]
 
     def script(self, name: str) -> Callable[[Any, Any], list[str]]:

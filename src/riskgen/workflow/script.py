@@ -18,7 +18,7 @@ from riskgen.errors import UserError, suggest
 from riskgen.planning.plan import Plan, make_plan
 from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.gpus import one_gpu, visible_gpus
-from riskgen.runtime.terminal import harmless
+from riskgen.runtime.terminal import harmless, say
 from riskgen.runtime.user_code import place_in_user_code
 from riskgen.stages.context import run_job
 from riskgen.study import jobs
@@ -27,6 +27,7 @@ from riskgen.study.load import load_study, read_study_file
 from riskgen.workflow.client import Request
 from riskgen.workflow.staleness import receipt_for
 from riskgen.workflow.status import IF_KILLED, WAITING, Folder
+from riskgen.workflow.users_files import save_users_files
 
 # The variable that names the lock of the run that started this job on this machine.
 RUN_LOCK = "RISKGEN_RUN_LOCK"
@@ -60,7 +61,7 @@ def run_alone(request: Request) -> int:
     try:
         return run_request(plan_of(Path(request.study)), request)
     except (UserError, OSError, json.JSONDecodeError) as error:
-        print(f"riskgen: {harmless(str(error))}", file=sys.stderr)
+        say(error)
         return 1
 
 
@@ -89,6 +90,8 @@ def run_request(plan: Plan, request: Request) -> int:
         remove(failure)
         if absent := [each for each in graph.inputs(output) if not each.exists()]:
             raise UserError(f"{output} is made from {absent[0]}, which does not exist yet.")
+        for note in save_users_files(graph, [output]):
+            tell(note)
         remove(folder.receipt(*place))
         # Before the work, so that a file that is edited during it is noticed afterwards.
         receipt = receipt_for(graph, output)

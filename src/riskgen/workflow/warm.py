@@ -40,19 +40,13 @@ ENTRY = (
 BY_JOB: dict[type[jobs.Job], list[str]] = {
     jobs.Shard: ["riskgen.methods.{method}"],
     jobs.OpenBackbone: ["riskgen.models.ddpm", "riskgen.models.unclip"],
+    jobs.Prepare: ["scipy.optimize", "scipy.special"],
     jobs.Score: ["torchmetrics.functional.image"],
     jobs.Measure: ["scipy.stats"],
     jobs.AuditJudge: ["scipy.stats"],
     jobs.EmbedReal: ["sklearn.decomposition", "sklearn.linear_model", "sklearn.model_selection"],
     jobs.Summarise: ["scipy.stats"],
     jobs.Draw: ["riskgen.reporting.figures"],
-}
-BY_FORM = {
-    "builtin": ["torch._dynamo"],  # which every optimiser imports
-    "timm": ["timm"],
-    "torchvision": ["torchvision"],
-    "hf": ["transformers.modeling_utils"],
-    "probe": ["riskgen.models.naming"],
 }
 
 
@@ -149,6 +143,6 @@ def _imports(graph: Graph, pending: Collection[Path]) -> Iterator[str]:
         method = job.row.info.function.partition(":")[0] if isinstance(job, jobs.Shard) else ""
         for used in (job, *(graph.nodes[each].job for each in graph.inputs(output))):
             if isinstance(used, jobs.Prepare) and graph.nodes[output].rule in ON_GPU:
-                yield from BY_FORM.get(used.spec.form, [])
-            elif used is job or isinstance(used, jobs.OpenBackbone):
+                yield from used.spec.traits.imports
+            if used is job or isinstance(used, jobs.OpenBackbone):
                 yield from (name.format(method=method) for name in BY_JOB.get(type(used), []))
