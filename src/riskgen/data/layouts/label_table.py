@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from riskgen.data.layouts.folders import class_folders
 from riskgen.data.layouts.headings import plain
 from riskgen.data.layouts.table_columns import ROBOFLOW, NoLabelsError
-from riskgen.data.layouts.table_rows import Table, read_table
+from riskgen.data.layouts.table_rows import NoImagesError, Table, read_groups, read_table
+from riskgen.data.layouts.tags import check_one_label_each
 from riskgen.data.left_out import stop_if_many
 from riskgen.data.listing import (
     MISSING_FILE,
@@ -34,20 +36,39 @@ MOST_SINGLE_CLASSES = 10
 
 def label_table(path: Path, spec: DatasetSpec) -> Listing | None:
     file = first_existing(path, *NAMES) if path.is_dir() else path
-    if file:
-        known = file.suffix.lower() in SUFFIXES
-        return _listing([read_table(file, file.parent, "", spec)], [], spec) if known else None
-    files = _tables_in(path)
+    if file and file.suffix.lower() not in SUFFIXES:
+        return None
+    files = {file: ""} if file else _tables_in(path)
     if not files:
         return None
-    if not _has_class_folders(path):
-        return _listing(*_labelled(files, path, spec), spec)
+    root = path if path.is_dir() else path.parent
+    beside_folders = path.is_dir() and _has_class_folders(path)
+    try:
+        tables, notes = _labelled(files, root, spec)
+    except (NoLabelsError, NoImagesError):
+        # Any other fault is in a table that may say more than the folders, so it stops the study.
+        if not beside_folders or spec.label_column:
+            raise
+        return _folders_with_groups(list(files), path, spec)
     # Class folders stand, unless the tables plainly say more than they do.
-    with suppress(UserError):
-        tables, notes = _labelled(files, path, spec)
-        if spec.label_column or spec.group_column or all(map(_says_more_than_folders, tables)):
-            return _listing(tables, notes, spec)
-    return None
+    if file or not beside_folders or spec.label_column or any(map(_says_more_than_folders, tables)):
+        return _listing(tables, [] if file else notes, spec)
+    return _folders_with_groups(list(files), path, spec)
+
+
+def _folders_with_groups(files: list[Path], root: Path, spec: DatasetSpec) -> Listing | None:
+    """Take the labels from the class folders, and any groups from the tables beside them."""
+    if not (folders := class_folders(root, spec)):
+        return None
+    found = [read_groups(file, split_named_in(file.stem), spec) for file in files]
+    groups = {image: group for _, own in found for image, group in own.items()}
+    note = f"The labels come from the folders, not from {some(f.relative_to(root) for f in files)}."
+    listing = replace(folders, watched=[*folders.watched, *files], notes=[note])
+    if not groups:
+        return listing
+    entries = [each._replace(group=groups.get(each.content, "")) for each in folders.entries()]
+    entries, grouping = _grouped(entries, next(heading for heading, own in found if own), spec)
+    return replace(listing, entries=lambda: entries, grouping=grouping)
 
 
 def _tables_in(root: Path) -> dict[Path, str]:
@@ -129,6 +150,8 @@ def _listing(tables: list[Table], notes: list[str], spec: DatasetSpec) -> Listin
     stop_if_many(missing, spellings)
     if not entries:
         raise UserError(f"{subject}: no image has a label.")
+    if not any(table.classes for table in tables):
+        check_one_label_each({entry.key: entry.id for entry in reversed(entries)}, subject)
     # "Cat" and "cat" are one class, under its commonest spelling.
     keys = {folded(key): key for key, _ in sorted(spellings.items(), key=lambda each: each[::-1])}
     entries = [entry._replace(key=keys[folded(entry.key)]) for entry in entries]
@@ -149,7 +172,10 @@ def _listing(tables: list[Table], notes: list[str], spec: DatasetSpec) -> Listin
     for table in tables:
         if table.columns.guessed and (heading := _label_heading(table)):
             notes.append(f"The column '{heading}' of {table.file.name} is taken for the label.")
-    entries, grouping = _grouped(entries, tables[0], spec)
+    headings = [
+        t.columns.header[t.columns.places["group"]] for t in tables if "group" in t.columns.places
+    ]
+    entries, grouping = _grouped(entries, headings[0], spec) if headings else (entries, "")
     left_out = {each.id: MISSING_FILE for each in missing}
     left_out |= {name: NO_LABEL_GIVEN for table in tables for name in table.skipped}
     watched = [table.file for table in tables]
@@ -184,10 +210,8 @@ def _sorted_classes(
     return sorted(keys) if words else sorted(keys, key=int)
 
 
-def _grouped(entries: list[Entry], table: Table, spec: DatasetSpec) -> tuple[list[Entry], str]:
+def _grouped(entries: list[Entry], heading: str, spec: DatasetSpec) -> tuple[list[Entry], str]:
     """The entries with the groups taking turns, so that a sample has many, and their heading."""
-    if (at := table.columns.places.get("group")) is None:
-        return entries, ""
     groups = defaultdict(set)
     for entry in entries:
         groups[entry.key].add(entry.group)
@@ -200,4 +224,4 @@ def _grouped(entries: list[Entry], table: Table, spec: DatasetSpec) -> tuple[lis
         seen[name := (entry.key, entry.group or entry.id)] += 1
         return seen[name]
 
-    return sorted(entries, key=turn), table.columns.header[at]
+    return sorted(entries, key=turn), heading

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from riskgen.data.layouts.headings import group_column, group_of
+from riskgen.data.layouts.tags import check_one_label_each
 from riskgen.data.listing import Entry, Listing, split_named_in
 from riskgen.errors import UserError, some
 from riskgen.study.datasets import DatasetSpec
@@ -41,6 +42,7 @@ def parquet(path: Path, spec: DatasetSpec) -> Listing | None:
     if names is None:
         values = {value for file in files for value in pq.read_table(file, columns=[label])[0]}
         keys = [str(value) for value in sorted(value.as_py() for value in values)]
+        check_one_label_each(dict.fromkeys(keys, "an image"), path)
     else:
         # ImageNet's list repeats a name, and a key must be unique.
         keys = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from riskgen.data.layouts.headings import MISSING, group_of, is_file_heading
+from riskgen.data.layouts.headings import MISSING, group_column, group_of, is_file_heading
 from riskgen.data.layouts.json_table import json_rows
 from riskgen.data.layouts.table_columns import Columns, NoLabelsError, find_columns
 from riskgen.data.layouts.table_files import ImageFinder, as_path, names_an_image
@@ -25,6 +25,10 @@ from riskgen.study.datasets import DatasetSpec
 from riskgen.study.schema import local
 
 UNLABELLED_CLASS = "Unlabeled"  # Roboflow's column for images without one
+
+
+class NoImagesError(UserError):
+    """The table is about something other than the images."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,24 @@ def read_table(file: Path, root: Path, split: str, spec: DatasetSpec) -> Table:
     return Table(file, columns, entries, missing, [prefix + name for name in skipped])
 
 
+def read_groups(file: Path, split: str, spec: DatasetSpec) -> tuple[str, dict[Path | bytes, str]]:
+    """Read only the heading of a table's groups, and the group of each image that it names."""
+    finder = ImageFinder(file.parent)
+    try:
+        rows, first, is_file = _rows(file, finder, spec)
+    except NoImagesError:
+        return "", {}
+    header = next((cells for _, cells in rows[:first][::-1] if sum(map(bool, cells)) > 1), [])
+    if (group := group_column(header, spec.group_column, file)) is None:
+        return "", {}
+    records = [cells + [""] * (len(header) - len(cells)) for _, cells in rows[first:]]
+    images = max(range(len(header)), key=lambda at: sum(map(is_file, {r[at] for r in records})))
+    found = finder.find([cells[images] for cells in records], [split] * len(records))
+    return header[group], {
+        image: group_of(cells[group]) for image, cells in zip(found, records, strict=True) if image
+    }
+
+
 def _rows(
     file: Path, finder: ImageFinder, spec: DatasetSpec
 ) -> tuple[list[Row], int, Callable[[str], bool]]:
@@ -107,7 +129,7 @@ def _rows(
             )
             if not above and any(map(is_file, cells)):
                 return rows, first, is_file
-    raise UserError(
+    raise NoImagesError(
         f"{file} names no image file, and none in {finder.folder} by its id. If the images are "
         "elsewhere, set `image_folder`."
     )
