@@ -101,13 +101,16 @@ def samples(root):
     return pd.read_csv(root / "samples.csv")
 
 
-def index(path, needs=None, seed=0, **spec):
+def index(path, needs=None, seed=0, record=None, reviews=None, **spec):
     remove(Path("index"))
     job = jobs.Index(
         source=path,
         spec=DatasetSpec(path=str(path), **spec),
         needs=needs or jobs.Needs(),
         seed=seed,
+        unlabelled=spec.get("unlabelled"),
+        record=record,
+        reviews=reviews or {},
     )
     build_index(job, Path("index"), threads=1)
     return Dataset.load(Path("index"))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pillow_heif
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -98,7 +99,7 @@ def test_heic_photos_are_read_upright():
     (exif := Image.Exif())[0x0112] = 6
     Path("d/a").mkdir(parents=True)
     turned = upright.transpose(Image.Transpose.ROTATE_90)
-    turned.save("d/a/1.HEIC", exif=exif.tobytes(), quality=-1, chroma=444)
+    pillow_heif.from_pillow(turned).save("d/a/1.HEIC", exif=exif.tobytes(), quality=-1, chroma=444)
     pixels = Images(index(Path("d")).table)[[0]][0]
     assert np.abs(pixels.astype(int) - np.asarray(upright)).max() <= 3
     with pytest.raises(UserError, match="not a readable image"):

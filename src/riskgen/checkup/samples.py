@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from riskgen.checkup.rehearsal import Rehearsal
-from riskgen.data.dataset import TABLE_FILE, UNLABELLED_FILE, Dataset, DatasetCard
+from riskgen.data.dataset import SPARE, TABLE_FILE, UNLABELLED_FILE, Dataset, DatasetCard
 from riskgen.data.layouts import list_dataset
 from riskgen.data.loader import Images
 from riskgen.data.thumbnails import thumbnail
@@ -18,7 +18,6 @@ A_SAMPLE, TIMED_IMAGES = Limits(images=200), 20
 # A dataset that would take longer to read is judged by a sample.
 MOST_READING_SECONDS = 30
 MOST_UNLABELLED = 2
-SPARE = "spare "
 
 
 def read_dataset(rehearsal: Rehearsal, output: Path, all_files: bool) -> tuple[int, float]:
@@ -28,8 +27,10 @@ def read_dataset(rehearsal: Rehearsal, output: Path, all_files: bool) -> tuple[i
     """
     job = rehearsal.graph.nodes[output].job
     assert isinstance(job, jobs.Index)
+    # The judge's pass over every image is the run's to make.
+    job = job.model_copy(update={"judge": None, "trunk": None, "record": None})
     if not all_files:
-        rehearsal.run(output, limits=A_SAMPLE)
+        rehearsal.run(output, job, limits=A_SAMPLE)
         data = Dataset.load(output)
         read, total = (
             len(data.table) + len(data.unlabelled),
@@ -39,7 +40,7 @@ def read_dataset(rehearsal: Rehearsal, output: Path, all_files: bool) -> tuple[i
         if rest > MOST_READING_SECONDS:
             _write_card(data.card, _full_counts(job, data), output)
             return read, (rehearsal.seconds[output] + rest) / total
-    card = Dataset.read_card(rehearsal.run(output))
+    card = Dataset.read_card(rehearsal.run(output, job))
     read = card.listed + card.unlabelled
     return read, rehearsal.seconds[output] / read
 

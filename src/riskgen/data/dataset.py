@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,9 @@ from riskgen.data.images import FULL_WHITE
 OUTSIDE_FOLDER = "outside"
 TABLE_FILE, UNLABELLED_FILE = "index.parquet", "unlabelled.parquet"
 UNLABELLED, REJECTED = "unlabelled", "rejected"  # splits
+SPARE = "spare "  # before the split of an image beyond the study's `limit`
+# Those that measure come first. Of related images, the one that comes first is kept.
+SPLIT_ORDER = {"test": 0, "unseen": 0, "val": 1, "train": 2, "": 3, UNLABELLED: 4}
 NO_LABEL = -1
 
 
@@ -41,8 +45,9 @@ class Dataset:
     thumbnails, and `fitting`: whether it is one of `validation()`. Where a person has `reviewed` an
     image, `label` is theirs and `given_label` the dataset's, or its split is "rejected". The RGB
     values of a small image from an archive also lie in its file as they are, from `decoded_at`.
-    Images that are not independent, being twins or of one group, share a `unit`. A test image is
-    `related` if the user's own training or validation split had an image of its unit.
+    Images that are not independent, being of one patient, item, clip or photo, share a `unit`. A
+    test image is `related` if the user's own training or validation split had an image of its
+    unit, or if riskgen has trained on one.
 
     `unlabelled` has the same columns, with the split "unlabelled" and, until reviewed, label -1.
     """
@@ -75,8 +80,10 @@ class Dataset:
         model's folder is halved, they are that half, whether or not anything trains.
         """
         split, fitting = self.table["split"], self.table["fitting"]
-        choices = [fitting & (split == "train"), split == "train", split == "val"]
-        rows = self.table[next((each for each in choices if each.any()), choices[0])]
+        train = split == "train"
+        rows = self.table[
+            fitting if (fitting & train).any() else train if train.any() else split == "val"
+        ]
         turn = rows.groupby("label").cumcount()
         return rows.iloc[np.lexsort((rows["label"], turn))].reset_index(drop=True)
 
@@ -93,8 +100,7 @@ def _read_table(folder: Path, name: str) -> pd.DataFrame:
     table = pd.read_parquet(folder / name)
     # Images that came packed in archives were copied, one after another, into one file.
     table["file"] = table["file"].fillna(str(folder / "images.bin"))
-    added_since = {
-        **{"sha256": "", "group": "", "unit": table["digest"], "white": FULL_WHITE},
-        **{"given_label": table["label"], "reviewed": False, "related": False},
-    }
+    added_since: dict[str, Any] = {"sha256": "", "group": "", "unit": table["digest"]}
+    added_since |= {"white": FULL_WHITE, "given_label": table["label"]}
+    added_since |= {"reviewed": False, "related": False}
     return table.assign(**{k: value for k, value in added_since.items() if k not in table})

@@ -1,4 +1,6 @@
-"""Images of one patient or item, which must stay on one side of every split."""
+"""Shares out whole units among splits, so that each class comes close to the shares meant."""
+
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,18 +10,6 @@ from riskgen.errors import some
 # The usual splits end at these shares of each class.
 CUTS = np.array([0.2, 0.4, 0.5])
 ORDERS = 32
-
-
-def group_pairs(table: pd.DataFrame) -> np.ndarray:
-    """Pairs of row numbers that tie each group together."""
-    rows = pd.Series(np.arange(len(table)))[table["group"].ne("").to_numpy()]
-    return np.stack([rows, rows.groupby(table["group"].to_numpy()[rows]).transform("first")], 1)
-
-
-def unit_names(table: pd.DataFrame, linked: np.ndarray) -> np.ndarray:
-    """Rows with the same number in `linked` take the group, or else the digest, of their first."""
-    _, firsts, places = np.unique(linked, return_index=True, return_inverse=True)
-    return table["group"].mask(table["group"] == "", table["digest"]).to_numpy()[firsts[places]]
 
 
 def group_positions(rows: pd.DataFrame) -> np.ndarray:
@@ -51,12 +41,35 @@ def group_positions(rows: pd.DataFrame) -> np.ndarray:
     return positions
 
 
+def allot(rows: pd.DataFrame, shares: Mapping[str, float], barred: np.ndarray) -> np.ndarray:
+    """Give each unit whose `split` is empty the one that its classes are shortest of.
+
+    So every split gets a unit of a class before any gets two, in the order of `shares`. Units with
+    a `barred` row do not go to test. They choose first, and keep no split if there is no other.
+    """
+    names, splits = np.array(list(shares), object), rows["split"].to_numpy(object, copy=True)
+    cells = rows.groupby(["domain", "label"]).ngroup().to_numpy()
+    filled = np.zeros((cells.max(initial=0) + 1, len(names)))
+    np.add.at(filled, cells, splits[:, None] == names)
+    waiting = np.flatnonzero(splits == "")
+    units = pd.Series(waiting).groupby(pd.factorize(rows["unit"].to_numpy()[waiting])[0]).indices
+    for unit in sorted(
+        (waiting[each] for each in units.values()), key=lambda at: -barred[at].sum()
+    ):
+        fullness = filled[cells[unit]].sum(0) / list(shares.values())
+        fullness[(names == "test") & barred[unit].any()] = np.inf
+        if np.isfinite(fullness[best := fullness.argmin()]):
+            splits[unit] = names[best]
+            np.add.at(filled, (cells[unit], best), 1)
+    return splits
+
+
 def about_shared_groups(groups: "pd.Series[str]", given: "pd.Series[str]") -> list[str]:
     """`given` is each image's split as the user had it."""
     sides = given[groups != ""].groupby(groups).nunique()
     shared = sides.index[sides > 1]
     note = (
-        f"Your own splits share {len(shared)} of {len(sides)} groups ({some(shared)}). They are "
-        "left as they are, so a model trained on them will look better than it is."
+        f"Your own splits share {len(shared)} of {len(sides)} groups ({some(shared)}), so a "
+        "model trained on them will look better than it is."
     )
     return [note] if len(shared) else []

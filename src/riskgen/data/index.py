@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+import zlib
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,31 +19,56 @@ from riskgen.data.dataset import (
     UNLABELLED,
     UNLABELLED_FILE,
     Category,
+    Dataset,
     DatasetCard,
 )
 from riskgen.data.images import decode, save_png
 from riskgen.data.layouts import list_dataset
+from riskgen.data.leaks import TWINS_FILE as TWINS_FILE
+from riskgen.data.leaks import (
+    about_pairs,
+    leaking,
+    pairs_of_units,
+    related_test_images,
+    without_copies,
+)
 from riskgen.data.left_out import record_left_out
 from riskgen.data.listing import Entry, Listing, is_excluded
 from riskgen.data.reading import Reader, content_of
 from riskgen.data.reviews import about_reviews, with_reviews
-from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE, divide
+from riskgen.data.split_record import SplitRecord
+from riskgen.data.splits import (
+    MIN_PER_CLASS_TO_DIVIDE,
+    asked_for,
+    check_unseen_images,
+    divide,
+    mark_unseen,
+    ordered,
+    shuffled,
+)
 from riskgen.data.spreadsheet import without_formulas
-from riskgen.data.unlabelled import new_pictures, unlabelled_entries
+from riskgen.data.units import Links, find_links, unit_names
+from riskgen.data.unlabelled import new_pictures, unlabelled_entries, unrelated
+from riskgen.data.verdicts import AS_IT_IS
 from riskgen.errors import UserError, some
 from riskgen.study.datasets import DatasetSpec
 from riskgen.study.jobs import Index
 
 MAX_IMAGES = 20_000_000
-TWINS_FILE = "twins.csv"
 LEAST_SIDE = 6  # SSIM's window needs this many
 OUTSIDE_IMAGES, OUTSIDE_SIDE = 250, 448
+WORKING_COLUMNS = ["shuffle_key", "given", "seen", "trained"]
 
 
 def build_index(
-    job: Index, folder: Path, threads: int, name: str = "", sample: int | None = None
+    job: Index,
+    folder: Path,
+    threads: int,
+    name: str = "",
+    sample: int | None = None,
+    embed: Callable[[Dataset], np.ndarray] | None = None,
 ) -> None:
-    """With `sample`, only about that many images are read."""
+    """With `sample`, only about that many images are read. `embed` gives the judge's features."""
     path, spec = job.source, job.spec
     listing = list_dataset(path, spec)
     labels = listing.labels(spec.categories)
@@ -55,7 +81,9 @@ def build_index(
     notes = list(listing.notes)
     with (folder / "images.bin").open("wb") as pack, (folder / thumbnails.FILE).open("wb") as small:
         reader = Reader(pack, small, threads, spec.bits, notes)
-        entries = _chosen(listing.entries(), label_of, spec, quota, listed)
+        entries = _chosen(
+            _mixed(listing) if sample else listing.entries(), label_of, spec, quota, listed
+        )
         table = reader.table(entries, label_of, "images")
         unreadable = len(reader.unreadable)
         entries = unlabelled_entries(job.unlabelled, listing.left_out)
@@ -64,12 +92,7 @@ def build_index(
             fitting=False
         )
     notes += record_left_out(listing.left_out, reader.unreadable, folder, name)
-    if empty := sorted(set(labels) - set(table["label"])):
-        raise UserError(
-            f"{path}: no images of class {some(repr(listing.keys[label]) for label in empty)}. "
-            "Add some, remove the class, or list the others under `categories`."
-        )
-
+    _check_classes(table, labels, listing, path)
     if (side := table[["height", "width"]].min(axis=1).median()) < LEAST_SIDE:
         raise UserError(
             f"{path}: most images have a side of {side:.0f} px. The least is {LEAST_SIDE}."
@@ -78,28 +101,16 @@ def build_index(
         _save_outsiders(
             listing, set(label_of), int(table["white"].iloc[0]), folder / OUTSIDE_FOLDER
         )
-    seed, small_copies = (
-        None if listing.fixed_splits else job.seed,
-        thumbnails.real_thumbnails(folder),
-    )
-    table, repeats = divide(table, small_copies, spec, job.needs, seed, notes, listing.grouping)
-    if len(repeats):
-        notes.append(_about_repeats(repeats, name))
+    table = mark_unseen(table, spec)
+    check_unseen_images(set(table["split"]), job, notes)
     unread = max(0, others.total() - sample) if sample else 0
-    unlabelled, known = new_pictures(unlabelled, table, small_copies, job.seed)
-    unlabelled = unlabelled.assign(unit=unlabelled["digest"], related=False)
-    if len(known):
-        notes.append(
-            f"Unlabelled images that repeat another: {len(known)}. They are left "
-            f"out; work/data/{name}/{TWINS_FILE} lists them."
-        )
-    without_formulas(pd.concat([repeats, known])).to_csv(folder / TWINS_FILE, index=False)
-    table, unlabelled = (
-        with_reviews(each, job.reviews, listing, labels) for each in (table, unlabelled)
-    )
-    notes += about_reviews(table, unlabelled)
+    unlabelled, known = new_pictures(unlabelled, table)
+    settled = [sha256 for sha256, label in job.reviews.items() if label != AS_IT_IS]
+    table, copies = without_copies(table, spec, settled)
+    _check_classes(table, labels, listing, path, " that are not also in another class")
+    table = shuffled(table, None if listing.fixed_splits else job.seed)
+    unlabelled = shuffled(unlabelled, job.seed)
     sizes = table[["height", "width"]]
-    identity = pd.util.hash_pandas_object(table[["digest", "label", "split"]], index=False)
     card = DatasetCard(
         classes=[
             Category(key=key, name=listing.name(key), prompt=prompts.get(key, listing.name(key)))
@@ -110,14 +121,96 @@ def build_index(
         short_side=int(sizes.min(axis=1).median()),
         listed=listed.total() - unreadable,
         counts=table["split"].value_counts().to_dict(),
-        notes=notes,
+        notes=[],
         grouping=listing.grouping,
-        sha256=hashlib.sha256(identity.to_numpy().tobytes()).hexdigest(),
-        unlabelled=unread + int((unlabelled["split"] == UNLABELLED).sum()),
+        sha256="",
     )
+
+    rows = pd.concat([table, unlabelled], ignore_index=True).assign(fitting=False)
+    rows["file"] = rows["file"].fillna(str(folder / "images.bin"))
+    features = embed(Dataset(rows, card)) if embed else None
+    small_copies = thumbnails.real_thumbnails(folder)
+    links = find_links(rows, listing.keys, small_copies, features, spec, threads, notes)
+    table, unlabelled, pairs = _divided(table, unlabelled, links, job, listing, notes)
+    splits = dict(zip(table["id"], table["split"], strict=True))
+    pairs = pd.concat([copies, known, pairs], ignore_index=True)
+    pairs["split"] = pairs["file"].map(splits).fillna(pairs["split"])  # copies came before those
+    notes += about_pairs(pairs, table, name)
+    _write_pairs(pairs, listing, folder)
+
+    table, unlabelled = (
+        with_reviews(each.drop(columns=WORKING_COLUMNS), job.reviews, listing, labels)
+        for each in (table, unlabelled)
+    )
+    card.notes = notes + about_reviews(table, unlabelled)
+    card.counts = {str(k): count for k, count in table["split"].value_counts().items()}
+    card.unlabelled = unread + int((unlabelled["split"] == UNLABELLED).sum())
+    identity = pd.util.hash_pandas_object(table[["digest", "label", "split"]], index=False)
+    card.sha256 = hashlib.sha256(identity.to_numpy().tobytes()).hexdigest()
     table.to_parquet(folder / TABLE_FILE)
     unlabelled[table.columns].to_parquet(folder / UNLABELLED_FILE)
     (folder / "card.json").write_text(card.model_dump_json(indent=1), encoding="utf-8")
+
+
+def _divided(
+    table: pd.DataFrame,
+    unlabelled: pd.DataFrame,
+    links: Links,
+    job: Index,
+    listing: Listing,
+    notes: list[str],
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Give each image its unit and split, record those, and leave out what would leak."""
+    file = Path(job.record) if job.record and not listing.fixed_splits else None
+    record = SplitRecord.read(file)
+    table = table.assign(unit=unit_names(table, links.labelled), given=table["split"])
+    table = table.assign(fitting=False, trained=record.has_trained_on(table))
+    if not listing.fixed_splits:
+        divide(table, job, record, listing.grouping, notes)
+    refused = table["split"] == ""
+    table.loc[refused, "split"] = table["given"]
+    table["related"] = related_test_images(table)
+    out = refused | leaking(table, notes)
+    unlabelled, others = unrelated(unlabelled, table, links)
+    unlabelled = unlabelled.assign(related=False, given=UNLABELLED, seen=False)
+    unlabelled["trained"] = job.needs.training
+    pairs = pd.concat([pairs_of_units(table, links.labelled, out.to_numpy()), others])
+    kept = ordered(table[~out], job)
+    if file:
+        used = kept["digest"][kept["split"].isin(["train", "val"])]
+        table["trained"] = table["digest"].isin(used) & job.needs.training
+        table["fitting"] |= table["digest"].isin(kept["digest"][kept["fitting"]])
+        # An unlabelled image that was trained on may get a label later.
+        rows = pd.concat([table[~refused], unlabelled[unlabelled["trained"]]])
+        record.updated(rows, asked_for(table, job), job.needs.model_dump_json()).write(file)
+    return kept, unlabelled, pairs
+
+
+def _check_classes(
+    table: pd.DataFrame, labels: list[int], listing: Listing, path: Path, which: str = ""
+) -> None:
+    if empty := sorted(set(labels) - set(table["label"])):
+        raise UserError(
+            f"{path}: no images of class {some(repr(listing.keys[label]) for label in empty)}"
+            f"{which}. Add some, remove the class, or list the others under `categories`."
+        )
+
+
+def _write_pairs(pairs: pd.DataFrame, listing: Listing, folder: Path) -> None:
+    """Those with two labels come first, since one of the labels may be wrong."""
+    agree = (pairs["label"] == pairs["twin_label"]) | (pairs["twin_label"] == NO_LABEL)
+    pairs = pairs.loc[agree.sort_values(kind="stable").index]
+    keys = np.array([*listing.keys, ""])
+    pairs = pairs.assign(**{k: keys[pairs[k].to_numpy(int)] for k in ("label", "twin_label")})
+    without_formulas(pairs).to_csv(folder / TWINS_FILE, index=False)
+
+
+def _mixed(listing: Listing) -> Iterable[Entry]:
+    """Shuffle files, so that a sample of a class is not all from its first clip."""
+    first = next(iter(listing.entries()), None)
+    if listing.grouping or not (first and isinstance(first.content, Path)):
+        return listing.entries()
+    return sorted(listing.entries(), key=lambda entry: zlib.crc32(ascii(entry.id).encode()))
 
 
 def _save_outsiders(listing: Listing, chosen: set[str], white: int, folder: Path) -> None:
@@ -136,18 +229,6 @@ def _save_outsiders(listing: Listing, chosen: set[str], white: int, folder: Path
                 (image := decode(*content_of(entry), white)).thumbnail((OUTSIDE_SIDE, OUTSIDE_SIDE))
                 save_png(np.asarray(image), folder / f"{counts.total()}.png")
                 counts[entry.key] += 1
-
-
-def _about_repeats(repeats: pd.DataFrame, name: str) -> str:
-    across = (repeats["split"] != repeats["twin_split"]).sum()
-    leaked = (
-        f" {across} of them lay across your splits. riskgen trains on no twin of a test image, but "
-        "a model that did will look better than it is."
-    )
-    return (
-        f"Pairs of images that repeat each other: {len(repeats)}. work/data/{name}/{TWINS_FILE} "
-        f"lists them and says which were left out.{leaked if across else ''}"
-    )
 
 
 def _chosen(

@@ -1,73 +1,162 @@
 """Seeded, stratified splits, made only as far as a study needs them."""
 
 from collections.abc import Mapping
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 
-from riskgen.data.groups import about_shared_groups, group_pairs, group_positions, unit_names
-from riskgen.data.leaks import families, twins_on_one_side, without_copies
-from riskgen.data.twins import NO_PAIRS, twin_pairs
+from riskgen.data.dataset import SPARE
+from riskgen.data.groups import about_shared_groups, allot, group_positions
+from riskgen.data.listing import SPLIT_NAMES
+from riskgen.data.split_record import UNKNOWN, SplitRecord
 from riskgen.errors import UserError, some, suggest
-from riskgen.runtime.seeds import derive_seed
+from riskgen.runtime.seeds import derive_seed, fingerprint
 from riskgen.study.datasets import DatasetSpec
-from riskgen.study.jobs import Needs
+from riskgen.study.jobs import Index, Needs
 
 # With fewer images in the median class, halving the folder would leave neither half useful.
 MIN_PER_CLASS_TO_DIVIDE = 10
+# Up to this share of images with a twin, images are divided singly and their twins follow.
+FEW_TWINS = 0.1
+# A class with few units gives them to the splits in this order.
+BY_NEED = ["test", "train", "val"]
+AFRESH = "To divide them afresh, use another `study` name, and no weights from this one."
+
+
+def shuffled(table: pd.DataFrame, seed: int | None) -> pd.DataFrame:
+    """Order by pixels, so that file names and the order of a CSV's rows have no effect."""
+    keys = np.array([derive_seed(seed, digest) for digest in table["digest"]], np.int64)
+    return table.assign(shuffle_key=keys).sort_values("shuffle_key", ignore_index=True)
+
+
+def check_unseen_images(splits: set[str], job: Index, notes: list[str]) -> None:
+    """Stop if a ready-made model would be tested on the images that it was trained on."""
+    if not job.needs.ready_made or job.spec.new_to_model:
+        return
+    given = splits - {"unseen"}
+    if given == {""}:
+        given = {SPLIT_NAMES.get(PurePath(job.spec.path).stem.lower(), "")}
+    if given == {"train"}:
+        raise UserError(
+            f"{job.spec.path} has only training images, and the model came with weights. It has "
+            "probably seen them, so its accuracy on them would say nothing. Add images that it has "
+            "not seen, as a test split. If it has seen none of these, set `new_to_model: true`."
+        )
+    if given == {""}:
+        notes.append("If the model was trained on any of these images, its accuracy is too high.")
+    elif "test" not in given:
+        notes.append(
+            "If the model was chosen by its validation images, its accuracy is a bit high."
+        )
+
+
+def asked_for(table: pd.DataFrame, job: Index) -> str:
+    """Sum up the settings by which a user chooses the splits."""
+    return fingerprint(job.seed, job.spec.holdout, sorted(set(table["given"])))
 
 
 def divide(
-    table: pd.DataFrame,
-    thumbnails: np.ndarray,
-    spec: DatasetSpec,
-    needs: Needs,
-    seed: int | None,
-    notes: list[str],
-    grouping: str,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Give each image a split, order the table, and list the pairs of repeated pictures.
+    table: pd.DataFrame, job: Index, record: SplitRecord, grouping: str, notes: list[str]
+) -> None:
+    """Fill in `split` and `fitting`, from `given`, `unit` and the splits of earlier runs.
 
-    With no seed, the given splits are final. `grouping` is the heading of the groups' column.
+    An image that can have no split gets "". `grouping` is the heading of the groups' column.
     """
-    table, repeats = without_copies(_mark_unseen(table, spec), spec)
-    # Ordered by pixels, so that file names and the order of a CSV's rows have no effect.
-    table["shuffle_key"] = [derive_seed(seed, digest) for digest in table["digest"]]
-    table = table.sort_values("shuffle_key", ignore_index=True)
-    table["fitting"] = False
-    given = table["split"].copy()
-    # The shipped backbones have seen the builtin splits as they are.
-    searched = not spec.path.startswith("builtin:")
-    pairs = twin_pairs(thumbnails, table["thumbnail"].to_numpy()) if searched else NO_PAIRS
-    # Twins of two patients join their groups: moving one later would tear its group.
-    linked = families(np.concatenate([pairs, group_pairs(table)]), len(table))
-    if table["group"].ne("").any():
-        table["unit"] = linked
-    if seed is not None:
-        shares = {str(k): v for k, v in spec.holdout.items()}
-        notes.append(_complete(table, shares, needs))
-    if "unit" in table:
-        notes += _about_groups(table, given, grouping, spec)
-    table["unit"] = unit_names(table, linked)
-    seen = table["unit"][given.isin(["train", "val"]) & (table["split"] != "test")]
-    table["related"] = (table["split"] == "test") & table["unit"].isin(seen)
-    if searched:
-        table, twins = twins_on_one_side(table, given, pairs)
-        repeats = pd.concat([repeats, twins])
-    if needs.training and needs.validation and not (table["split"] == "val").any():
-        raise UserError(f"{spec.path}: no image is left for validation. Raise `holdout.val`.")
+    shares = {str(k): v for k, v in job.spec.holdout.items()}
+    notes.append(_complete(table, shares, job.needs))
+    if len(record.images):
+        notes += _follow(table, job, record)
+    table["fitting"] &= table["split"] != "test"
+    if grouping:
+        notes += about_shared_groups(table["group"], table["given"])
+    if _is_grouped(table):
+        notes += _about_groups(table, grouping, job.spec)
+
+
+def ordered(table: pd.DataFrame, job: Index) -> pd.DataFrame:
+    """Order the images so that every prefix of a split is stratified, and apply `limit`."""
+    if job.needs.training and job.needs.validation and not (table["split"] == "val").any():
+        raise UserError(f"{job.spec.path}: no image is left for validation. Raise `holdout.val`.")
     if not table["fitting"].any():
         # A folder too small to divide has only test images, and then nothing is retrained.
         table["fitting"] = table["split"] == ("val" if "val" in set(table["split"]) else "test")
-    table["rank"] = _position_in_class(table)
+    together = table["split"]
+    if together[table["fitting"]].nunique() > 1:
+        # They were one split in an earlier run. In the same order, they give the same samples.
+        together = together.mask(table["fitting"], "fitting")
+    table["rank"] = _position_in_class(table.assign(split=together))
     table = table.sort_values(["rank", "shuffle_key"], ignore_index=True)
-    for split, most in spec.limit.items():
+    for split, most in job.spec.limit.items():
         spare = table.index[table["split"] == split][most:]
-        table.loc[spare, ["split", "fitting"]] = f"spare {split}", False
-    return table.drop(columns=["shuffle_key", "rank"]), repeats
+        table.loc[spare, ["split", "fitting"]] = SPARE + split, False
+    return table.drop(columns="rank")
 
 
-def _mark_unseen(table: pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:
+def _follow(table: pd.DataFrame, job: Index, record: SplitRecord) -> list[str]:
+    """Put earlier images back where they were, and share out the new ones around them."""
+    fresh = table["split"].copy()
+    earlier = record.images.set_index("digest").reindex(table["digest"]).set_axis(table.index)
+    barred = table["trained"] | record.has_trained_on_group(table)
+    redrawn = record.asked not in ("", asked_for(table, job))
+    known = earlier["given"].eq(table["given"]) & (not redrawn)
+    for given, rows in table.groupby("given"):
+        own, before = rows.index, earlier["split"][rows.index]
+        shares = fresh[own].value_counts().reindex([*BY_NEED, "unseen"]).dropna()
+        possible = BY_NEED if len(shares) > 1 or given == "" else [given, *shares.index]
+        kept = known[own] | (earlier["given"][own].eq(UNKNOWN) & before.isin(possible))
+        lacking = set(shares.index) - set(before[kept])
+        if "train" in set(before[kept]) and not job.needs.validation:
+            lacking.discard("val")
+        if lacking and record.needs != job.needs.model_dump_json():
+            # The study now needs one more split. Test images are the last that it is taken from.
+            kept &= before.eq("test") & (before[kept] != "test").any()
+        if not kept.any() and not barred[own][fresh[own] == "test"].any():
+            continue
+        splits = before.where(kept, "")
+        # A new member joins its unit, on the side that trains if the unit is on two.
+        last = splits.map({name: at for at, name in enumerate(["test", "val", "train"])})
+        joined = last.groupby(rows["unit"]).transform("max").map({0: "test", 1: "val", 2: "train"})
+        splits = splits.mask(~kept & joined.notna() & ~(barred[own] & joined.eq("test")), joined)
+        # The user's own test split may take a new image of a patient that was trained on.
+        never = (barred if len(shares) > 1 else table["trained"])[own].to_numpy()
+        table.loc[own, "split"] = allot(rows.assign(split=splits), shares.to_dict(), never)
+    if _is_halved(table, job):
+        half = table["fitting"] if job.needs.training else table["split"].ne("test")
+        before = earlier["fitting"].where(known | earlier["given"].eq(UNKNOWN)).astype(float)
+        half = before.groupby(table["unit"]).transform("first").fillna(half.astype(float))
+        table["fitting"] = half.astype(bool) & table["split"].isin(["train", "val"])
+    return _about_record(table, fresh, redrawn, job)
+
+
+def _is_halved(table: pd.DataFrame, job: Index) -> bool:
+    """Tell whether samples come from one half of a ready-made model's folder, trained on or not."""
+    alone = len(set(table["given"]) - {"unseen"}) == 1
+    needs = job.needs
+    return alone and needs.unseen_validation and not (needs.trained_target or job.spec.holdout)
+
+
+def _about_record(
+    table: pd.DataFrame, fresh: "pd.Series[str]", redrawn: bool, job: Index
+) -> list[str]:
+    if (fresh == "test").any() and not (table["split"] == "test").any():
+        raise UserError(
+            f"{job.spec.path}: riskgen has trained on every image that could be tested. {AFRESH}"
+        )
+    notes = []
+    if not table["split"].equals(fresh):
+        kept = "Images keep the split that they had in earlier runs of this study"
+        if redrawn:
+            kept = "No image that riskgen has trained on becomes a test image"
+        notes.append(f"{kept}, so the shares may differ. {AFRESH}")
+    if count := (table["split"] == "").sum():
+        notes.append(
+            f"{count} of your test images are left out, since riskgen has trained on them."
+        )
+    return notes
+
+
+def mark_unseen(table: pd.DataFrame, spec: DatasetSpec) -> pd.DataFrame:
     domains = [domain for domain in table["domain"].unique() if domain]
     for name in spec.train_domains or []:
         if name not in domains:
@@ -123,25 +212,39 @@ def _move(table: pd.DataFrame, source: str, shares: Mapping[str, float], rest: s
     if len(parts) == 1:
         return f"All of them are {next(iter(parts))} images."
     needed = parts.keys() & {"test", rest}
-    if "unit" in table and (empty := needed - set(table.loc[position.index, "split"])):
-        count = table.loc[position.index, "unit"].nunique()
+    rows = table.loc[position.index]
+    if _is_grouped(rows) and rows["group"].eq("").all():
+        whole = rows.groupby("label")["split"].nunique() == len(parts)
+        if not whole.all():  # so few clips that some split would get none of a class
+            aims = {split: parts[split] for split in BY_NEED if split in parts}
+            rows["split"] = allot(rows.assign(split=""), aims, np.zeros(len(rows), bool))
+            table.loc[rows.index, "split"] = rows["split"]
+    if _is_grouped(rows) and (empty := needed - set(rows["split"])):
+        count = rows["unit"].nunique()
         raise UserError(
             f"The images to divide belong to {count} groups, too few to make a {min(empty)} split "
             "of its own. Give each row a `split`, change `holdout`, or set `group_column: none`."
         )
-    aims = some(f"{share:.0%} {split}" for split, share in parts.items())
-    return f"They were divided at random within each class: {aims}."
+    said = some(f"{share:.0%} {split}" for split, share in parts.items())
+    return f"They were divided at random within each class: {said}."
 
 
-def _about_groups(
-    table: pd.DataFrame, given: "pd.Series[str]", grouping: str, spec: DatasetSpec
-) -> list[str]:
-    notes = about_shared_groups(table["group"], given)
-    moved = table["split"].groupby(given).transform("nunique") > 1
+def _is_grouped(rows: pd.DataFrame) -> bool:
+    return rows["group"].ne("").any() or rows["unit"].duplicated(keep=False).mean() > FEW_TWINS
+
+
+def _about_groups(table: pd.DataFrame, grouping: str, spec: DatasetSpec) -> list[str]:
+    notes = []
+    moved = table["split"].groupby(table["given"]).transform("nunique") > 1
     if moved.any():
+        who = f"Images with the same {grouping}" if grouping else "Related images"
         notes.append(
-            f"Images with the same {grouping} stay in one split, so those shares are approximate."
-            + ("" if spec.group_column else " `group_column: none` turns that off.")
+            f"{who} stay in one split, so those shares are approximate."
+            + (
+                " `group_column: none` turns that off."
+                if grouping and not spec.group_column
+                else ""
+            )
         )
         counts = pd.crosstab(table["label"][moved], table["split"][moved])
         for split, lacking in (counts == 0).sum().items():
@@ -152,9 +255,9 @@ def _about_groups(
 
 def _positions(rows: pd.DataFrame) -> "pd.Series[float]":
     """Where each image of one split stands in the line that is cut into new splits."""
-    if "unit" in rows and len(rows):
+    if _is_grouped(rows):
         return pd.Series(group_positions(rows), rows.index)
-    return _position_in_class(rows)
+    return _position_in_class(rows).groupby(rows["unit"]).transform("first")
 
 
 def _position_in_class(table: pd.DataFrame) -> "pd.Series[float]":

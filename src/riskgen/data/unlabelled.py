@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from riskgen.data.dataset import UNLABELLED
-from riskgen.data.leaks import KEEP_FIRST, listed_pairs
+from riskgen.data.dataset import SPLIT_ORDER, UNLABELLED
+from riskgen.data.leaks import IDENTICAL, INDIRECT, listed_pairs
 from riskgen.data.listing import MASK, Entry, composed, images_below
 from riskgen.data.masks import masks_among
-from riskgen.data.twins import twins_among
+from riskgen.data.units import NEAR, Links, unit_names
 from riskgen.errors import UserError
-from riskgen.runtime.seeds import derive_seed
 
 
 def unlabelled_entries(folder: Path | None, left_out: dict[str, str]) -> Iterator[Entry]:
@@ -31,22 +30,54 @@ def unlabelled_entries(folder: Path | None, left_out: dict[str, str]) -> Iterato
 
 
 def new_pictures(
-    unlabelled: pd.DataFrame, labelled: pd.DataFrame, thumbnails: np.ndarray, seed: int
+    unlabelled: pd.DataFrame, labelled: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Those that repeat no labelled image and no other, in a seeded order, and the pairs."""
+    """Keep those that are identical to no labelled image and no other, and list the pairs."""
     rows = unlabelled.sort_values("id", ignore_index=True)
     copy = rows["digest"].isin(labelled["digest"]) | rows.duplicated("digest")
-    firsts = pd.concat([labelled, rows[~copy]]).set_index("digest").loc[rows["digest"][copy]]
-    identical = listed_pairs(firsts, rows[copy], "identical", "twin left out")
-    rows = rows[~copy]
+    firsts = pd.concat([labelled, rows[~copy]]).drop_duplicates("digest").set_index("digest")
+    firsts = firsts.loc[rows["digest"][copy]]
+    return rows[~copy], listed_pairs(firsts, rows[copy], IDENTICAL, "twin left out")
 
-    # An image with several labelled twins is listed beside the one that measures.
-    labelled = labelled.sort_values("split", key=lambda split: split.map(KEEP_FIRST), kind="stable")
-    pairs = twins_among(thumbnails, rows["thumbnail"].to_numpy(), labelled["thumbnail"].to_numpy())
-    pairs = pairs[np.unique(pairs[:, 0], return_index=True)[1]]
-    ours, theirs = pairs[:, 0], pairs[:, 1]
-    near = listed_pairs(labelled.iloc[theirs], rows.iloc[ours], "near", "twin left out")
-    rows = rows.drop(rows.index[ours])
 
-    order = np.argsort([derive_seed(seed, digest) for digest in rows["digest"]])
-    return rows.iloc[order].reset_index(drop=True), pd.concat([identical, near])
+def unrelated(
+    unlabelled: pd.DataFrame, labelled: pd.DataFrame, links: Links
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Leave out twins of labelled images and all of a held-out unit, and list the pairs.
+
+    The rest get their `unit`, which may be one of the training images'.
+    """
+    rows, count = pd.concat([labelled, unlabelled], ignore_index=True), len(labelled)
+    # Among the unlabelled alone, so that one in two labelled units does not join those.
+    inner = links.unlabelled[links.unlabelled["first"] >= count]
+    rows["family"] = unit_names(rows.assign(group=""), inner)
+    order = rows["split"].map(SPLIT_ORDER)
+    rows["order"] = order.groupby(rows["unit"].fillna(rows["digest"])).transform("min")
+    outer = links.unlabelled[links.unlabelled["first"] < count]
+    outer = outer.assign(
+        family=rows["family"].to_numpy()[outer["second"]],
+        order=rows["order"].to_numpy()[outer["first"]],
+    ).sort_values(["order", "likeness"], kind="stable")
+    # Each is listed beside its own twin if it has one, and else beside its family's.
+    theirs = outer.drop_duplicates("family").set_index("family")
+    own = outer.drop_duplicates("second").set_index("second")
+    others = rows[count:]
+    tied = others[others["family"].isin(theirs.index)]
+    shared = theirs.loc[tied["family"]].set_axis(tied.index)
+    direct = own.reindex(tied.index)
+    beside = direct["first"].fillna(shared["first"]).astype(int)
+    twins = outer["second"][outer["likeness"] == NEAR]
+    out = (shared["order"] < SPLIT_ORDER["train"]) | tied.index.isin(twins)
+    outcomes = np.where(out, "twin left out", "kept together")
+    likeness = direct["likeness"].fillna(INDIRECT).to_numpy()
+    inner = inner[~inner["second"].isin(tied.index)]
+    ends = rows.iloc[inner["first"]], rows.iloc[inner["second"]]
+    pairs = [
+        listed_pairs(rows.iloc[beside], tied, likeness, outcomes),
+        listed_pairs(*ends, inner["likeness"].to_numpy(), "kept together"),
+    ]
+    units = others["family"].copy()
+    units[tied.index] = rows["unit"].to_numpy()[shared["first"]]
+    kept = ~others.index.isin(tied.index[out])
+    unlabelled = unlabelled.assign(unit=units.to_numpy()).astype({"unit": "str"})
+    return unlabelled[kept].reset_index(drop=True), pd.concat(pairs)

@@ -58,7 +58,11 @@ class Requests:
         return all(path.startswith("builtin:") for path in paths)
 
     def gpu(self, output: Path) -> int:
-        return int(self.has_gpu and self.plan.graph.nodes[output].rule in ON_GPU)
+        return int(self.has_gpu and self._runs_a_network(output))
+
+    def _runs_a_network(self, output: Path) -> bool:
+        rule, _, job = self.plan.graph.nodes[output]
+        return rule in ON_GPU or (isinstance(job, jobs.Index) and job.trunk is not None)
 
     def threads(self, output: Path) -> int:
         rule = self.plan.graph.nodes[output].rule
@@ -70,7 +74,7 @@ class Requests:
     def mem_mb(self, output: Path, attempt: int) -> int:
         rule, _, job = self.plan.graph.nodes[output]
         large = isinstance(job, jobs.Shard) and job.backbone and job.row.info.needs != "pixels"
-        base = NETWORK_MB if rule in ON_GPU | {"open_backbone"} else LIGHT_MB
+        base = NETWORK_MB if self._runs_a_network(output) or rule == "open_backbone" else LIGHT_MB
         if self.small:
             base = SMALL_MB
         elif large or rule in ("embed_text", "pilot"):

@@ -36,7 +36,7 @@ RULES = {
     # Fetch weights or data, verify them, and only then name them.
     # Its outputs lie below the study's `downloads` instead, shared with other studies.
     "download": Rule(Phase.DOWNLOADING, "{name}/"),
-    # Decode every image once, catch repeats, and record the splits.
+    # Decode every image once, find those that are related, and record the splits.
     "index_data": Rule(Phase.DATA, "work/data/{name}/"),
     # Save the real images that attacks start from, as the target frames them.
     "pick_sources": Rule(Phase.DATA, "work/sources/{name}.parquet"),

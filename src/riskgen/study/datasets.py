@@ -30,7 +30,8 @@ class DatasetSpec(Settings):
     holdout: dict[Literal["val", "test"], Share] = Field(default_factory=dict)
     limit: dict[Literal["train", "val", "test", "unseen"], Count] = Field(default_factory=dict)
     exclude: Names = Field(default_factory=list)
-    duplicates: Literal["stop", "drop"] = "stop"
+    duplicates: Literal["stop", "drop"] = "drop"
+    new_to_model: bool = False
     judge: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
     holder: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
 
