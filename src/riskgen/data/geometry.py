@@ -23,6 +23,8 @@ LEAST_DETAIL = 30
 FINE, COARSE, FAINT = 0.8, 1.6, 0.3
 MOST_MISMATCH, WORTH_REFINING, NO_MATCH = 0.35, 0.85, 1.0
 NEAR_PERFECT = 0.003
+# Compression harms detail but keeps the shades. Where those agree so well, a mismatch counts less.
+SAME_SHADES, SAME_SHADES_FACTOR = 1.6, 0.2
 # Whether the axes are swapped, and the direction of each.
 POSES = [(swap, x, y) for swap in (False, True) for x in (1, -1) for y in (1, -1)]
 # A mirror reverses the rows of a SIFT descriptor, and the directions in each of its cells.
@@ -64,11 +66,9 @@ def _keypoints(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _poses(levels: np.ndarray) -> np.ndarray:
-    """Make a rough copy in each of `POSES`, scaled so that a product of two is a correlation."""
-    rough = cv2.resize(levels, (ROUGH_SIDE,) * 2, interpolation=cv2.INTER_AREA)
-    inner = rough[2:-2, 2:-2].astype(np.float32)  # turning leaves the corners black
-    inner -= inner.mean()
-    inner /= np.linalg.norm(inner) + 1e-6
+    """Make a rough copy in each of `POSES`, without the corners, which turning leaves black."""
+    rough = cv2.resize(levels.astype(np.float32), (ROUGH_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+    inner = rough[2:-2, 2:-2]
     return np.stack([(inner.T if swap else inner)[::y, ::x].ravel() for swap, x, y in POSES])
 
 
@@ -79,12 +79,16 @@ def mismatch(one: Picture, other: Picture) -> float:
         best = min(best, _mismatch_under(one, other, move))
         if best <= MOST_MISMATCH / 2:
             break
-    return best
+    shades = np.sqrt(np.square(one.poses - other.poses[0]).mean(1).min())
+    return best * SAME_SHADES_FACTOR if best <= MOST_MISMATCH and shades <= SAME_SHADES else best
 
 
 def _alignments(one: Picture, other: Picture) -> Iterator[np.ndarray]:
     """Yield affine maps from places in `one` to places in `other`, the cheapest to find first."""
-    correlations = one.poses @ other.poses[0]
+    rough = np.vstack([one.poses, other.poses[0]])
+    rough -= rough.mean(1, keepdims=True)
+    rough /= np.linalg.norm(rough, axis=1, keepdims=True) + 1e-6
+    correlations = rough[:-1] @ rough[-1]
     if correlations.max() >= LEAST_ROUGH_CORRELATION:
         swap, x, y = POSES[correlations.argmax()]
         linear = np.diag([x, y]) @ (np.eye(2)[::-1] if swap else np.eye(2))
@@ -102,7 +106,7 @@ def _alignments(one: Picture, other: Picture) -> Iterator[np.ndarray]:
         clear = mutual & (first < MATCH_RATIO**2 * gaps.min(1))
         if clear.sum() < LEAST_MATCHES:
             continue
-        ends = places[clear] * np.float32([flip, 1]), their_places[nearest[clear]]
+        ends = places[clear] * np.array([flip, 1], np.float32), their_places[nearest[clear]]
         move, agreeing = cv2.estimateAffinePartial2D(*ends, ransacReprojThreshold=3, maxIters=300)
         if move is None or agreeing.sum() < LEAST_MATCHES:
             continue
@@ -121,13 +125,14 @@ def _mismatch_under(one: Picture, other: Picture, move: np.ndarray) -> float:
         one, other, move, area = other, one, cv2.invertAffineTransform(move), 1 / area
     coarse, fine = one.levels.astype(np.float32), other.levels.astype(np.float32)
     if area > 1.2:
-        fine = cv2.GaussianBlur(fine, (0, 0), 0.4 * np.sqrt(area - 1))
+        fine = cv2.GaussianBlur(fine, (0, 0), 0.4 * np.sqrt(area - 1)).astype(np.float32)
     found = _compared(coarse, fine, move)
     if NEAR_PERFECT < found <= WORTH_REFINING:
         steps = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 1e-3)
+        everywhere = np.ones(fine.shape, np.uint8)
         try:
             _, move = cv2.findTransformECC(
-                coarse, fine, move.astype(np.float32), cv2.MOTION_AFFINE, steps, None, 3
+                coarse, fine, move.astype(np.float32), cv2.MOTION_AFFINE, steps, everywhere, 3
             )
         except cv2.error:  # which is how it says that they drifted apart
             return found

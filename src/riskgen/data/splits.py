@@ -110,7 +110,7 @@ def _follow(table: pd.DataFrame, job: Index, record: SplitRecord) -> list[str]:
             lacking.discard("val")
         if lacking and record.needs != job.needs.model_dump_json():
             # The study now needs one more split. Test images are the last that it is taken from.
-            kept &= before.eq("test") & (before[kept] != "test").any()
+            kept &= before.eq("test") & bool((before[kept] != "test").any())
         if not kept.any() and not barred[own][fresh[own] == "test"].any():
             continue
         splits = before.where(kept, "")
@@ -120,7 +120,8 @@ def _follow(table: pd.DataFrame, job: Index, record: SplitRecord) -> list[str]:
         splits = splits.mask(~kept & joined.notna() & ~(barred[own] & joined.eq("test")), joined)
         # The user's own test split may take a new image of a patient that was trained on.
         never = (barred if len(shares) > 1 else table["trained"])[own].to_numpy()
-        table.loc[own, "split"] = allot(rows.assign(split=splits), shares.to_dict(), never)
+        aims = {str(split): count for split, count in shares.items()}
+        table.loc[table["given"] == given, "split"] = allot(rows.assign(split=splits), aims, never)
     if _is_halved(table, job):
         half = table["fitting"] if job.needs.training else table["split"].ne("test")
         before = earlier["fitting"].where(known | earlier["given"].eq(UNKNOWN)).astype(float)
@@ -230,7 +231,8 @@ def _move(table: pd.DataFrame, source: str, shares: Mapping[str, float], rest: s
 
 
 def _is_grouped(rows: pd.DataFrame) -> bool:
-    return rows["group"].ne("").any() or rows["unit"].duplicated(keep=False).mean() > FEW_TWINS
+    with_others = rows["unit"].duplicated(keep=False)
+    return bool(rows["group"].ne("").any() or with_others.mean() > FEW_TWINS)
 
 
 def _about_groups(table: pd.DataFrame, grouping: str, spec: DatasetSpec) -> list[str]:
