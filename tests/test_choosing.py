@@ -68,6 +68,25 @@ def test_larger_logits_or_a_shift_toward_the_rare_class_are_no_better():
     assert not finds_better(labels, np.arange(3000), own / 20, [own])
 
 
+def test_a_gain_in_two_patients_of_twelve_is_noted_and_stops_nothing():
+    Path("net.py").write_text(SIDES)
+    random, rows = np.random.default_rng(0), []
+    Path("d").mkdir()
+    for number in range(144):
+        patient, label = divmod(number, 12)
+        pixels = random.integers(0, 150, (16, 16, 3), np.uint8)
+        # In two patients the picture has a margin, whose top is bright. A crop removes it.
+        pixels[[np.s_[:, :4], np.s_[:, -4:], np.s_[:4]][label % 3]] += 30
+        if patient < 2:
+            pixels[0] = 255
+        Image.fromarray(pixels).save(f"d/{number}.png")
+        rows.append((f"{number}.png", "abc"[label % 3], patient))
+    pd.DataFrame(rows, columns=["file", "label", "patient_id"]).to_csv("d/labels.csv", index=False)
+    root = run_study(study_of({"model": "python:net.py:Sides"}), rules=["predict"])
+    (note,) = ClassifierCard.read(root / "classifiers/c").notes
+    assert "With `resize: 18`" in note and "too few units" in note
+
+
 def test_a_hash_changes_only_where_exif_is_ignored():
     view = {"size": (8, 8), "short_side": None, "interpolation": "bilinear", "on_tensors": False}
     assert Conventions(view=View(size=(8, 8))).deciding["view"] == view

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class Standard:
     nats: float
     share: float
     needs_more_right: bool
+    by_units: bool = True
 
     def least_gain(self, loss: float) -> float:
         return max(self.nats, self.share * loss)
@@ -49,6 +50,8 @@ class Standard:
 # The first stops a run. The second is enough for `init`, whose choice the user reads.
 CLEARLY_BETTER = Standard(3.0, 0.02, 0.15, needs_more_right=True)
 BETTER = Standard(2.0, 0.005, 0.05, needs_more_right=False)
+# A few units may be unable to prove what their images show. That is only worth a note.
+BETTER_BY_IMAGES = replace(CLEARLY_BETTER, by_units=False)
 
 
 class Scores(NamedTuple):
@@ -160,7 +163,7 @@ class Evidence:
         units = pd.factorize(self.rows["unit"].iloc[: len(gains)])[0]
         # A few units could prove nothing. Images stand in if all agree, and the gain is vast.
         plain = (np.bincount(units, gains) > 0).all() and mended >= VAST_GAIN
-        if plain and units.max() + 1 < LEAST_UNITS:
+        if not standard.by_units or (plain and units.max() + 1 < LEAST_UNITS):
             units = np.arange(len(gains))
         sums = np.bincount(units, gains - gains.mean())
         if (freedom := len(sums) - 1) == 0:

@@ -15,6 +15,7 @@ from riskgen.data.sampling import in_turns
 from riskgen.errors import UserError, some
 from riskgen.evaluation.preprocessing import (
     BETTER,
+    BETTER_BY_IMAGES,
     CLEARLY_BETTER,
     FIRST_LOOK,
     MOST_IMAGES,
@@ -58,10 +59,10 @@ class Chooser:
     data: Dataset
     hardware: Hardware
 
-    def check(self, name: str) -> None:
-        """Stop if the model does clearly better with other keys, and name them."""
+    def check(self, name: str) -> list[str]:
+        """Stop if the model does clearly better with other keys. Return any lesser doubt."""
         if not (best := self._best(CLEARLY_BETTER)):
-            return
+            return self._doubts({})
         guessed = self.spec.traits.is_program and not self.spec.mean and "mean" in best
         lacks = " has no `mean` and `std`, and" * guessed
         keys = "".join(f"\n    {key}: {_as_yaml(value)}" for key, value in best.items())
@@ -81,10 +82,22 @@ class Chooser:
         elif self._others({}):
             count = min(SAMPLE, len(self._evidence))
             accuracy, images = self._evidence.accuracy({}, count), self._evidence.described(count)
-            notes = [f"No usual preprocessing does better. It gets {accuracy:.0%} of {images}."]
+            notes = [
+                f"No usual preprocessing is proven better. It gets {accuracy:.0%} of {images}."
+            ]
         else:
             notes = []
-        return best, notes
+        return best, notes + self._doubts(best)
+
+    def _doubts(self, own: Changes) -> list[str]:
+        if not (found := self._evidence.better(own, self._others(own), BETTER_BY_IMAGES)):
+            return []
+        other, images = found[0], self._evidence.described(found[1])
+        keys = [f"`{k}: {_as_yaml(value)}`" for k, value in other.items() if own.get(k) != value]
+        return [
+            f"With {' and '.join(keys)} its log-loss is lower on {images}, but they belong to too "
+            "few units to prove it better. Check what it was trained with."
+        ]
 
     def defaults(self) -> Changes:
         """Return what is taken for each key that neither the study nor the model's files settle."""

@@ -136,7 +136,7 @@ def _settled(
         notes += measured
         return defaults | best
     if knows_the_classes and job.spec.check_preprocessing:
-        chooser.check(job.name)
+        notes += chooser.check(job.name)
     notes += [NOTES[key].format(value) for key, value in defaults.items()]
     return {}
 
