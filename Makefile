@@ -6,7 +6,7 @@ DEVICE ?= cuda
 OLDEST ?= .venv-oldest
 
 .PHONY: install demo test test-slow test-slurm test-faults test-conda test-install test-oldest
-.PHONY: test-gpu lint format paper-mini benchmark benchmark-engineer benchmark-gpu benchmark-release
+.PHONY: test-gpu lint format stored-work paper-mini benchmark benchmark-engineer benchmark-gpu benchmark-release
 
 install: $(INSTALLED)
 
@@ -62,6 +62,10 @@ format: install
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt Snakefile workflow
 	$(BIN)/riskgen schema > workflow/schemas/config.schema.json
+
+# Records what the methods and training now give. It refuses a change that kept its old key.
+stored-work: install
+	$(BIN)/python tests/test_stored_work.py
 
 paper-mini: install
 	$(BIN)/riskgen run config/paper/riskydiff.yaml --cores $(CORES) --config miniature=true
