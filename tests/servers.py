@@ -16,7 +16,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = self.path.partition("?")[0]
-        self.server.asked.append(path)
+        self.server.asked.append(self.path)
         if asked := re.fullmatch(r"/api/models/([^/]+/[^/]+)(/revision/.*)?", path):
             return self.describe(asked[1])
         file = Path("served", re.sub("/resolve/[^/]+", "", path).lstrip("/"))

@@ -190,6 +190,7 @@ def test_a_checkpoint_with_a_computed_path_is_watched(config, load):
         "    return net\n"
     )
     config["classifiers"]["c"] |= {"model": "python:net.py:build", "weights": None}
+    config["classifiers"]["c"] |= {"mean": [0.5] * 3, "std": [0.5] * 3}
     card = RESULTS / "classifiers/c"
     run(config, card)
     assert "Nothing to be done" in run(config, card, "-n")
