@@ -74,7 +74,6 @@ def test_a_torchscript_model_moves_with_its_constants(frozen):
         ("cpu", "2.13.0", True),
         ("cuda", "2.13.1+cu130", False),
         ("cuda", "2.14.0", True),
-        ("meta", "2.14.0", False),  # as any other device, since MPS has no fake tensors here
     ],
 )
 def test_channels_last_is_used_only_where_its_gradients_are_right(

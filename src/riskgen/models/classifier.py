@@ -20,7 +20,7 @@ from riskgen.models.outputs import ends_in_squashing, logits_behind, named_outpu
 from riskgen.models.probe import PROBE_LEAST_SIDE, Probe
 from riskgen.models.programs import Onnx
 from riskgen.models.torchscript import Scripted, interpreted, is_scripted
-from riskgen.runtime.devices import Hardware, in_batches
+from riskgen.runtime.devices import Hardware, in_batches, quick_layout
 from riskgen.runtime.resampling import resized
 from riskgen.runtime.tensors import to_tensor
 
@@ -42,16 +42,6 @@ def framed(images: Tensor, view: View) -> Tensor:
     if min(top, left, height - view.size[0], width - view.size[1]) >= 0:
         return scaled[:, :, top : top + view.size[0], left : left + view.size[1]]
     return F.pad(scaled, (-left, view.size[1] + left - width, -top, view.size[0] + top - height))
-
-
-def _suits_channels_last(device: torch.device) -> bool:
-    """Tell whether gradients are right in that layout.
-
-    They are not for padded average pooling on CUDA before torch 2.14 (pytorch/pytorch#188344),
-    nor for batch norm and average pooling on MPS (#175189, #175190).
-    """
-    # torch's version compares as a version, not as text.
-    return device.type == "cpu" or (device.type == "cuda" and torch.__version__ >= "2.14")
 
 
 class Classifier(nn.Module):
@@ -148,8 +138,8 @@ class Classifier(nn.Module):
             images = (images * self.luma).sum(1, keepdim=True)
         if self.conventions.bgr:
             images = images.flip(1)
-        quick = self.conventions.channels_last and _suits_channels_last(images.device)
-        layout = torch.channels_last if quick else torch.contiguous_format
+        quick = self.conventions.channels_last
+        layout = quick_layout(images.device) if quick else torch.contiguous_format
         inputs = ((images - self.mean) / self.std).contiguous(memory_format=layout)
         if inputs.requires_grad:
             inputs.register_hook(self._defined)

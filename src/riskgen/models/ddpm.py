@@ -16,7 +16,7 @@ from riskgen.errors import UserError
 from riskgen.models.backbone import Backbone, Quick
 from riskgen.models.pretrained import load_pretrained
 from riskgen.models.schedule import Denoiser, Estimate, Step, evenly_from, steps_through
-from riskgen.runtime.devices import Hardware
+from riskgen.runtime.devices import Hardware, quick_layout
 from riskgen.runtime.noise import Noise
 
 
@@ -80,7 +80,7 @@ class Ddpm(Backbone):
         # A mirror image cannot be wider than the image.
         mode = "reflect" if padding[1] < width and padding[3] < height else "replicate"
         padded = F.pad(sample, padding, mode) if any(padding) else sample
-        padded = padded.to(self.unet.dtype, memory_format=torch.channels_last)
+        padded = padded.to(self.unet.dtype, memory_format=quick_layout(padded.device))
         level = torch.full((1,), t - 1, device=sample.device)
         # OpenAI's model has three more channels, for a learned variance that no method uses.
         output = self.unet(padded, level).sample[:, :3, :height, :width].float()

@@ -15,7 +15,7 @@ from riskgen.models.backbone import Backbone, Quick
 from riskgen.models.clip import ImageEncoder
 from riskgen.models.pretrained import load_pretrained
 from riskgen.models.schedule import Denoiser, Estimate, Step, evenly_from, steps_through
-from riskgen.runtime.devices import Hardware
+from riskgen.runtime.devices import Hardware, quick_layout
 from riskgen.runtime.noise import Noise
 from riskgen.study.backbones import latent_size
 
@@ -141,7 +141,7 @@ class LatentBackbone(Backbone):
         sample = torch.cat([latents, latents]) if twice else latents
         told = condition.after_blank() if twice else condition
         output = self._output(
-            sample.to(self.unet.dtype, memory_format=torch.channels_last),
+            sample.to(self.unet.dtype, memory_format=quick_layout(sample.device)),
             torch.full((1,), step.timestep, device=self.device),
             Condition(*(part.to(self.unet.dtype) for part in told if part is not None)),
             cfg,
@@ -166,12 +166,12 @@ class LatentBackbone(Backbone):
         return [(self, "unet"), (self.vae, "decoder")]
 
     def encode(self, images: Tensor) -> Tensor:
-        pixels = (images * 2 - 1).to(self.vae.dtype, memory_format=torch.channels_last)
+        pixels = (images * 2 - 1).to(self.vae.dtype, memory_format=quick_layout(images.device))
         posterior = self.vae.encode(pixels).latent_dist
         return posterior.mean.float() * self.vae.config.scaling_factor
 
 
 def decoded_by(autoencoder: Any, latents: Tensor) -> Tensor:
     scaled = latents / autoencoder.config.scaling_factor
-    scaled = scaled.to(autoencoder.dtype, memory_format=torch.channels_last)
+    scaled = scaled.to(autoencoder.dtype, memory_format=quick_layout(scaled.device))
     return (autoencoder.decode(scaled).sample.float() + 1) / 2

@@ -135,7 +135,7 @@ def load_python(file: Path, attribute: str) -> Any:
     return getattr(module, attribute)
 
 
-def place_in_user_code(error: Exception) -> str:
+def place_in_user_code(error: BaseException) -> str:
     places = [
         f" in {Path(frame.f_code.co_filename).name}, line {line}"
         for frame, line in traceback.walk_tb(error.__traceback__)
