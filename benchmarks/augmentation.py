@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-import kornia.augmentation as kornia
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -11,7 +10,6 @@ from torchvision.transforms import InterpolationMode, v2
 
 from riskgen.runtime.devices import Hardware
 from riskgen.study.config import Compute
-from riskgen.training.domainbed import domainbed
 from riskgen.training.trivial_augment import trivially_augmented
 
 REPEATS = 3
@@ -47,24 +45,7 @@ def report(name: str, change: Change, images: Tensor) -> None:
 def main() -> None:
     hardware = Hardware.of(Compute())
     torch.manual_seed(0)
-    images = torch.rand(96, 224, 224, 3, device=hardware.device).permute(0, 3, 1, 2)
-    print(f"{hardware.name}\nDomainBed, 96 images of 224 px")
-    crop, jitter = {"size": (224, 224), "scale": (0.7, 1.0)}, (0.3,) * 4
-    theirs = one_by_one(
-        v2.RandomResizedCrop(**crop),
-        v2.RandomHorizontalFlip(),
-        v2.ColorJitter(*jitter),
-        v2.RandomGrayscale(0.1),
-    )
-    batched = torch.nn.Sequential(
-        kornia.RandomResizedCrop(**crop, cropping_mode="resample"),
-        kornia.RandomHorizontalFlip(),
-        kornia.ColorJitter(*jitter),
-        kornia.RandomGrayscale(p=0.1),
-    )
-    for name, change in {"torchvision": theirs, "kornia": batched, "ours": domainbed}.items():
-        report(name, change, images)
-
+    print(hardware.name)
     for count, side in [(32, 128), (128, 32)]:
         print(f"TrivialAugment, {count} images of {side} px")
         images = torch.rand(count, side, side, 3, device=hardware.device).permute(0, 3, 1, 2)

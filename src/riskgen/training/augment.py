@@ -12,7 +12,6 @@ from torch import Tensor
 from riskgen.runtime.tensors import per_image
 from riskgen.study.training import Augment
 from riskgen.training.batch_edits import sampled, warped
-from riskgen.training.domainbed import domainbed
 
 CIFAR_DEGREES = 15
 # The judge trains on noise up to this deviation, so that an attack's grain does not sway it.
@@ -24,7 +23,7 @@ MOST_CUT = 0.25
 
 def augmented(images: Tensor, kind: Augment) -> Tensor:
     if kind == "domainbed":
-        return domainbed(images)
+        return _domainbed(images)
     if kind == "zoom":
         return _zoomed(images)
     if kind in ("flip", "crop", "cifar"):
@@ -51,6 +50,21 @@ def with_destroyed(images: Tensor, labels: Tensor, no_class: int) -> tuple[Tenso
     blots = F.interpolate(shuffled[:, :, :side, :side], size, mode="bicubic").clamp(0, 1)
     destroyed = blots.lerp(shuffled, per_image(_uniform(chosen) ** 2))
     return torch.cat([images, destroyed]), F.pad(labels, (0, len(chosen)), value=no_class)
+
+
+def _domainbed(images: Tensor) -> Tensor:
+    """Go image by image, since torchvision would draw once for a whole batch."""
+    from torchvision.transforms import v2
+
+    transform = v2.Compose(
+        [
+            v2.RandomResizedCrop(images.shape[2:], scale=(0.7, 1.0)),
+            v2.RandomHorizontalFlip(),
+            v2.ColorJitter(0.3, 0.3, 0.3, 0.3),
+            v2.RandomGrayscale(0.1),
+        ]
+    )
+    return torch.stack([transform(image) for image in images]).clamp(0, 1)
 
 
 def _grainy(images: Tensor) -> Tensor:

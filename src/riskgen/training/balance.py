@@ -132,7 +132,7 @@ def _add_to_logits(model: Classifier, shifts: Tensor, images: Tensor) -> bool:
     )
     for bias in [each for each in model.parameters() if each.shape == (outputs,)][::-1]:
         kept = bias.clone()
-        bias += change.diff() if outputs == 1 else change
+        bias.add_(change.diff() if outputs == 1 else change)
         missed = (model(images) - before - shifts)[0, columns >= 0]
         if missed.max() - missed.min() < 0.05 * shifts.abs().max():
             return True

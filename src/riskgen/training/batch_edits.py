@@ -19,20 +19,6 @@ def blended(images: Tensor, plain: Tensor, amounts: Tensor) -> Tensor:
     return (images * (1 + amounts)).sub_(plain * amounts).clamp_(0, 1)
 
 
-def hue_turned(images: Tensor, turns: Tensor) -> Tensor:
-    """The hue of HSV, which leaves each pixel's highest and lowest value as they are."""
-    red, green, blue = images.split(1, 1)
-    high = images.amax(1, keepdim=True)
-    chroma = high - images.amin(1, keepdim=True)
-    not_red = torch.where(high == green, blue - red + 2 * chroma, red - green + 4 * chroma)
-    sixths = (green - blue).where(high == red, not_red) / chroma.clamp_min(1e-12)
-    # A channel is at its highest within a sixth of its own hue, and at its lowest beyond two.
-    own_hues = torch.arange(3, device=images.device).view(3, 1, 1) / 3
-    apart = (sixths / 6 + per_image(turns) + 2) - own_hues
-    nearness = apart.frac_().sub_(0.5).abs_()
-    return high - chroma * nearness.mul_(-6).add_(2).clamp_(0, 1)
-
-
 def sampled(images: Tensor, across: Tensor, down: Tensor) -> Tensor:
     """At these columns and rows of each image, which run from -1 at one edge to 1 at the other."""
     grid = torch.stack(torch.broadcast_tensors(across[:, None], down[:, :, None]), 3)
