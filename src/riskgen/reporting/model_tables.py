@@ -7,7 +7,7 @@ import pandas as pd
 
 from riskgen.evaluation.measures import rate
 from riskgen.models.cards import ClassifierCard
-from riskgen.reporting.records import find_statistic, read_measures
+from riskgen.reporting.records import find_statistic, held_out_answers, read_measures
 from riskgen.reporting.table import Entry, Table, entry_of
 from riskgen.runtime.secrets import without_secrets
 
@@ -94,17 +94,25 @@ def judges_table(audits: dict[str, Path]) -> Table:
         rows=rows,
         columns=[("%",), ("Should be",)],
         entries=entries,
-        notes=["Beside each rate: its count and its 95% Wilson interval."],
+        notes=["Beside each rate: its count and its 95% interval."],
     )
 
 
-def classifiers_table(classifiers: dict[str, tuple[Path, Path]]) -> Table:
+def classifiers_table(
+    classifiers: dict[str, tuple[Path, Path]], data: dict[str, Path] | None = None
+) -> Table:
     rows, entries = [], []
     for name, (folder, predictions) in classifiers.items():
-        card, records = ClassifierCard.read(folder), pd.read_parquet(predictions)
+        card = ClassifierCard.read(folder)
+        records = (
+            held_out_answers(predictions, data[name]) if data else pd.read_parquet(predictions)
+        )
         records = records[records["split"] != "train"]
         correct = (records["prediction"] == records["label"]).groupby(records["split"])
-        found = {str(split): entry_of(rate(name, "accuracy", hits)) for split, hits in correct}
+        found = {
+            str(split): entry_of(rate(name, "accuracy", hits, records.get("unit")))
+            for split, hits in correct
+        }
         described = [Entry(text=text) for text in _described(card)]
         for split, entry in (found or {"-": Entry(text="too few images to fit it")}).items():
             rows.append((name, split))

@@ -16,6 +16,7 @@ from riskgen.methods.gradient_attacks import mifgsm
 from riskgen.methods.interface import Batch, Models
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images, predicted
+from riskgen.reporting.records import marked
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.secrets import without_secrets
@@ -42,12 +43,18 @@ def _statistics(
     job: jobs.AuditJudge, judge: Classifier, answers: pd.DataFrame, hardware: Hardware
 ) -> Iterator[Statistic]:
     data = Dataset.load(job.data)
+    answers = marked(answers, data)
+    if (unrelated := answers["split"] == "test").any():
+        answers = answers[unrelated]
+    units = answers["unit"]
     # A target that enlarges small images costs as much to attack as one of large images.
     views = (ClassifierCard.read(card).conventions.view for card, _ in job.targets.values())
     side = max(data.card.short_side, *(min(view.size) for view in views))
     count = AUDITED_IF_SMALL if side <= AUDIT_SMALL_SIDE else AUDITED_IF_LARGE
 
-    def keeps(seen_by: Classifier, change: Callable[[Batch], Tensor], most: int) -> pd.Series:
+    def keeps(
+        seen_by: Classifier, change: Callable[[Batch], Tensor], most: int
+    ) -> tuple[pd.Series, pd.Series]:
         rows = data.rows("test", limit=most)
         images = source_images(rows, data.card, seen_by.view)
         size = hardware.batch_size(max(judge.working_size, seen_by.working_size))
@@ -56,39 +63,40 @@ def _statistics(
             size,
             lambda at: predicted(judge(as_saved(change(_batch(rows, images, at, job, hardware))))),
         )
-        return rows["label"] == torch.cat(list(parts)).cpu().numpy()
+        return rows["label"] == torch.cat(list(parts)).cpu().numpy(), rows["unit"]
 
-    yield rate("", "real", answers["prediction"] == answers["label"])
+    yield rate("", "real", answers["right"], units)
     labels = np.array(data.card.labels)
     if len(labels) > 1:
         shift = np.random.default_rng(0).integers(1, len(labels), len(answers))
         other = labels[(labels.searchsorted(answers["label"]) + shift) % len(labels)]
-        yield rate("", "wrong_label", answers["prediction"] == other)
+        yield rate("", "wrong_label", answers["prediction"] == other, units)
     if files := sorted(map(str, (job.data / OUTSIDE_FOLDER).glob("*.png"))):
         outsiders = Images(pd.DataFrame({"file": files}), judge.view)
         given = over_images(lambda x: predicted(judge(x)), outsiders, judge.working_size, hardware)
         yield rate("", "outside", pd.Series(given).isin(labels))
     for destroy in (phase_scrambled, tiles_shuffled):
         kept = keeps(judge, lambda batch, way=destroy: way(batch.inputs, batch.noise), count // 2)  # type: ignore[misc]
-        yield rate("", destroy.__name__, kept)
+        yield rate("", destroy.__name__, *kept)
 
     for name, (folder, predictions) in job.targets.items():
         theirs = answers["id"].map(pd.read_parquet(predictions).set_index("id")["prediction"])
         wrong = theirs != answers["label"]
-        yield rate(name, "natural_errors", (answers["prediction"] == answers["label"])[wrong])
+        yield rate(name, "natural_errors", answers["right"][wrong], units)
         # Beyond the dataset's classes, two models' outputs have nothing in common.
         agrees = (answers["prediction"] == theirs) & (theirs < len(data.card.classes))
-        yield rate(name, "mistaken_label", agrees[wrong])
+        yield rate(name, "mistaken_label", agrees[wrong], units)
         known = ClassifierCard.read(job.judge).can_weigh(
             ClassifierCard.read(folder), len(data.card.classes)
         )
         if not all(known):
-            yield rate(name, "unverifiable", ~pd.Series(known)[theirs[wrong]])
+            unknown = ~theirs[wrong].map(pd.Series(known)).astype(bool)
+            yield rate(name, "unverifiable", unknown, units)
         yield _attacked(name, Classifier.load(folder, hardware), keeps, count)
 
 
 def _attacked(
-    name: str, target: Classifier, keeps: Callable[..., pd.Series], count: int
+    name: str, target: Classifier, keeps: Callable[..., tuple[pd.Series, pd.Series]], count: int
 ) -> Statistic:
     def attack(batch: Batch) -> Tensor:
         images = mifgsm(batch, Models(classifier=target), MiFgsm())
@@ -101,7 +109,7 @@ def _attacked(
         kept = keeps(target, attack, count)
     except UserError as error:  # a target that is only queried need not give gradients
         return Statistic(name, "attacked", note=without_secrets(f"not measured: {error}"))
-    return rate(name, "attacked", kept)
+    return rate(name, "attacked", *kept)
 
 
 def _batch(
