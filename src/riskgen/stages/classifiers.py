@@ -121,7 +121,7 @@ def train_or_reuse(
 
 def training_rows(job: jobs.Prepare, data: Dataset, recipe: Training) -> pd.DataFrame:
     limit = recipe.images
-    if job.spec.form == "probe" and not limit:
+    if job.spec.traits.frozen_trunk and not limit:
         limit = max(PROBE_IMAGES, PROBE_IMAGES_A_CLASS * len(data.card.labels))
     if job.role == "holder":
         return data.pool()[:limit]
@@ -131,6 +131,6 @@ def training_rows(job: jobs.Prepare, data: Dataset, recipe: Training) -> pd.Data
 def own_recipe(job: jobs.Prepare, network: Network) -> Training | None:
     """None for a model that comes with its weights."""
     spec = job.spec
-    if not spec.may_train or (spec.form == "python" and not spec.train and loads_itself(network)):
+    if not spec.may_train or (spec.traits.runs_source and not spec.train and loads_itself(network)):
         return None
     return spec.train or job.usual_recipe
