@@ -1,4 +1,4 @@
-"""Suspect labels against cleanlab's, and planted and absent slices.
+"""Planted and absent groups of errors.
 
 `python benchmarks/labels_and_slices.py FOLDER`, on a folder that engineer.py has run.
 """
@@ -10,39 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cleanlab.rank import get_label_quality_scores
 from common import riskgen, show
 from PIL import Image, ImageFilter
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
-from sklearn.preprocessing import StandardScaler
 
 from riskgen.evaluation import slices
-from riskgen.evaluation.suspects import held_out_chances, suspicions
 from riskgen.stages.judged import Judged
 from riskgen.stages.slices import error_predictor, held_out_rows
 
-FLIPPED, SEEDS, SHUFFLES = 0.05, 5, 100
-
-
-def flipped_labels(rows: pd.DataFrame, features: np.ndarray) -> None:
-    true, found = rows["label"].to_numpy(), []
-    classes, count = true.max() + 1, round(FLIPPED * len(true))
-    scaled = StandardScaler().fit_transform(features)
-    for seed in range(SEEDS):
-        random, labels = np.random.default_rng(seed), true.copy()
-        flipped = random.choice(len(true), count, replace=False)
-        labels[flipped] = (labels[flipped] + random.integers(1, classes, count)) % classes
-        chances = held_out_chances(features, labels, np.arange(len(true)), classes)
-        ranks = {"riskgen": -suspicions(chances, labels)["suspicion"].to_numpy()}
-        for name, strength in [("cleanlab", 1.0), ("cleanlab, stiff", 0.001)]:
-            model = LogisticRegression(C=strength, max_iter=300)
-            chances = cross_val_predict(model, scaled, labels, method="predict_proba")
-            ranks[name] = get_label_quality_scores(labels, chances)
-        found.append(
-            {k: 100 * np.isin(v.argsort()[:count], flipped).mean() for k, v in ranks.items()}
-        )
-    show(f"Of the top {count} of {len(true)}, % flipped", pd.DataFrame(found).agg(["mean", "min"]))
+SHUFFLES = 100
 
 
 def random_errors(real: pd.DataFrame, features: np.ndarray) -> None:
@@ -91,7 +66,5 @@ if __name__ == "__main__":
         pd.read_parquet(work / "diagnoses/mine.parquet"),
         Judged.read(work / "judged/images"),
     )
-    known = real[real["label"] >= 0]
-    flipped_labels(known, judged.features[known.index])
     random_errors(real, judged.features)
     planted_slices(given)

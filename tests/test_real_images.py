@@ -9,13 +9,16 @@ import pytest
 import torch
 from helpers import clothes_folder, run_study
 from PIL import Image, ImageFilter
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
 
+from riskgen.data.dataset import Dataset
 from riskgen.evaluation import slices
 from riskgen.evaluation.attributes import attributes
+from riskgen.evaluation.judge_record import record_by_class
 from riskgen.evaluation.phrases import best_phrase
-from riskgen.evaluation.suspects import held_out_chances, suspicions
+from riskgen.planning.plan import make_plan
+from riskgen.stages.lessons import training_data
+from riskgen.study.load import load_study
+from riskgen.study.training import Training
 
 HUES = {"blue": 2, "green": 1, "red": 0}
 # It names the strongest channel, and answers blue for whatever is dark.
@@ -123,16 +126,62 @@ def test_a_rescaled_twin_does_not_vouch_for_a_wrong_label(photos):
         image.resize((48, 48)).save("photos/train/red/twin.jpg", quality=90)
     pair = ["train/red/3.png", "train/red/twin.jpg"]
 
-    def suspicion(**changes):
-        root = run_study(photos | changes, rules=["embed_real"])
-        return pd.read_parquet(root / "work/judged/d/table.parquet").set_index("id")["suspicion"]
+    photos["classifiers"]["mine"]["size"] = 32
+    rows = pd.read_csv(run_study(photos) / "real_images.csv").set_index("id")
+    assert rows["suspicion"][pair].min() > 0.9
 
-    before = suspicion()
-    twin = pd.read_parquet("results/s/work/data/d/index.parquet").set_index("id").loc[pair[1]]
-    Path("v.csv").write_text(f"sha256,verdict,kind,label\n{twin['sha256']},relabel,real,green\n")
-    after = suspicion(verdicts="v.csv")
-    assert after[pair[0]] == pytest.approx(before[pair[0]]) and before[pair].min() > 0.9
-    assert not np.allclose(before.drop(pair).dropna(), after.drop(pair).dropna())
+
+def trained_on(config):
+    """Run a study up to retraining, and return what it would train on."""
+    retrain = {"targets": "mine", "images": 3, "methods": {"pgd": {}}, "retrain": {"seeds": 1}}
+    config = config | {"experiments": {"e": retrain}}
+    root = run_study(config, rules=["diagnose", "collect_real_images"])
+    nodes = make_plan(load_study(config), Path("results")).graph.of_rule("retrain").values()
+    job = next(node.job for node in nodes if not node.job.untouched)
+    rows, soft = training_data(job, Dataset.load(job.base.data), Training(recipe="refine"))
+    return root, rows.set_index("id"), pd.DataFrame(soft, rows["id"])
+
+
+def test_strangers_get_no_class_and_are_not_trained_on_unless_the_user_labels_them(photos):
+    random = np.random.default_rng(1)
+    strangers = [f"inbox/odd{number}.png" for number in range(4)]
+    for name in strangers:
+        pixels = np.kron(random.integers(200, 256, (4, 4, 1)), np.ones((8, 8, 1))) * [1, 0.1, 1]
+        Image.fromarray(pixels.astype("uint8")).save(name)
+    root, rows, soft = trained_on(photos)
+    table = pd.read_csv(root / "real_images.csv").set_index("id")
+    assert table["stranger"][strangers].all() and table["stranger"].sum() <= 6
+    assert table.loc[strangers, ["suggested_name", "error_chance"]].isna().all(axis=None)
+    added = rows.index[rows["split"] == "unlabelled"]
+    assert set(added) == set(table.index[table["pseudo_labelled"]]) and len(added) >= 26
+    assert not set(added) & set(strangers)
+    assert np.allclose(soft.sum(axis=1), 1, atol=1e-5)
+    assert soft.loc[added].idxmax(axis=1).tolist() == [int(k[6:-4]) % 3 for k in added]
+    assert (soft.loc["train/blue/0.png"] > 0).all(), "a good judge has its share"
+
+    hashes = table["sha256"]
+    Path("v.csv").write_text(
+        "sha256,verdict,kind,label\n"
+        f"{hashes[strangers[0]]},relabel,real,red\n{hashes[added[0]]},reject,real,\n"
+    )
+    root, rows, soft = trained_on(photos | {"verdicts": "v.csv"})
+    assert soft.loc[strangers[0]].tolist() == [0, 0, 1] and added[0] not in rows.index
+    assert not pd.read_csv(root / "real_images.csv").set_index("id")["stranger"][strangers[0]]
+
+
+def test_a_judge_that_is_worse_than_the_model_is_called_so_and_teaches_nothing_wrong(photos):
+    photos["datasets"]["d"]["judge"] = {"model": "builtin:small-cnn", "train": {"steps": 1}}
+    _, rows, soft = trained_on(photos)
+    added = rows[rows["split"] == "unlabelled"]
+    right = added["label"] == [int(k[6:-4]) % 3 for k in added.index]
+    assert len(added) >= 15 and right.mean() > 0.9
+
+    root = run_study(photos, skip=["figure"])
+    record = record_by_class(pd.read_parquet(root / "work/diagnoses/mine.parquet"))
+    own = rows["label"].isin(record.index[record["worse"]]) & (rows["split"] == "train")
+    assert own.any() and (soft[own].max(axis=1) == 1).all()
+    page = (root / "report.html").read_text()
+    assert "The judge does worse than the model on the test images of" in page
 
 
 def test_a_judge_that_was_trained_on_an_image_does_not_rank_its_label():
@@ -144,44 +193,6 @@ def test_a_judge_that_was_trained_on_an_image_does_not_rank_its_label():
     }
     rows = pd.read_csv(run_study(study) / "real_images.csv")
     assert rows["suspicion"].notna().equals(rows["split"] == "test")
-
-
-def blobs(seed, images=400, classes=4):
-    random = np.random.default_rng(seed)
-    labels = np.arange(images) % classes
-    features = random.normal(0, 0.6, (classes, 40))[labels] + random.normal(size=(images, 40))
-    flipped = random.choice(images, images // 20, replace=False)
-    labels[flipped] = (labels[flipped] + random.integers(1, classes, len(flipped))) % classes
-    return features, labels, flipped
-
-
-def test_as_many_flipped_labels_are_found_as_by_cleanlab():
-    from cleanlab.rank import get_label_quality_scores
-
-    ours = theirs = 0
-    for seed in range(3):
-        features, labels, flipped = blobs(seed)
-        found = suspicions(held_out_chances(features, labels, np.arange(400), 4), labels)
-        ours += np.isin(found["suspicion"].nlargest(20).index, flipped).sum()
-        chances = cross_val_predict(LogisticRegression(), features, labels, method="predict_proba")
-        theirs += np.isin(get_label_quality_scores(labels, chances).argsort()[:20], flipped).sum()
-    assert ours >= max(theirs, 0.9 * 60)
-
-
-def test_a_label_has_no_say_in_the_chances_of_its_own_group():
-    features, labels, _ = blobs(0)
-    groups = np.arange(400) // 4
-    changed = np.where(groups == 7, 0, labels)
-    first, second = (held_out_chances(features, each, groups, 4) for each in (labels, changed))
-    assert np.allclose(first[groups == 7], second[groups == 7])
-    assert not np.allclose(first, second)
-
-
-def test_a_class_with_few_images_is_not_suspected():
-    features, labels, _ = blobs(0)
-    labels[:3] = 4
-    found = suspicions(held_out_chances(features, labels, np.arange(400), 5), labels)
-    assert found["suspicion"][:3].isna().all() and not found["suspect"][:3].any()
 
 
 def measured(seed, images=750):

@@ -1,5 +1,7 @@
 """Plans what is said of real images: errors, their groups, suspect labels and unlabelled images."""
 
+from pathlib import Path
+
 from riskgen.planning.assets import Assets
 from riskgen.planning.graph import slug
 from riskgen.study import jobs
@@ -21,23 +23,27 @@ def plan_diagnoses(assets: Assets) -> dict[str, jobs.Diagnosis]:
     return found
 
 
+def diagnosed_images(assets: Assets, name: str) -> Path:
+    """Plan the table of what a classifier and the judge say of every real image."""
+    dataset = str(assets.study.classifiers[name].dataset)
+    diagnose = jobs.Diagnose(
+        data=assets.dataset(dataset),
+        classifier=assets.classifier(name),
+        predictions=assets.predictions(name),
+        judged=assets.judged(dataset),
+    )
+    return assets.graph.add("diagnose", slug(name), diagnose)
+
+
 def _diagnosis(assets: Assets, name: str) -> jobs.Diagnosis:
     dataset = str(assets.study.classifiers[name].dataset)
-    data, classifier, judged = (
-        assets.dataset(dataset),
-        assets.classifier(name),
-        assets.judged(dataset),
-    )
-    diagnose = jobs.Diagnose(
-        data=data, classifier=classifier, predictions=assets.predictions(name), judged=judged
-    )
-    images = assets.graph.add("diagnose", slug(name), diagnose)
+    data, images = assets.dataset(dataset), diagnosed_images(assets, name)
     judge = assets.judge_spec(dataset)
     slicing = jobs.FindSlices(
         data=data,
-        classifier=classifier,
+        classifier=assets.classifier(name),
         images=images,
-        judged=judged,
+        judged=assets.judged(dataset),
         namer=assets.preparation(*judge).namer if judge else None,
         seed=assets.study.seed,
     )

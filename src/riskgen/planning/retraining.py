@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from riskgen.errors import UserError
+from riskgen.planning.diagnosis import diagnosed_images
 from riskgen.planning.experiments import Experiments, code_of
 from riskgen.planning.graph import slug
 from riskgen.runtime.seeds import derive_seed
@@ -47,7 +48,7 @@ def _runs(
     has_unlabelled = settings.unlabelled and bool(
         assets.study.datasets[str(spec.dataset)].unlabelled
     )
-    taught = has_unlabelled or assets.study.diagnoses
+    judged = assets.judged(str(spec.dataset)) if has_unlabelled or assets.study.diagnoses else None
     original = jobs.Retrain(
         base=assets.preparation(target, spec),
         classifier=assets.classifier(target),
@@ -56,11 +57,12 @@ def _runs(
         recipe=settings.train,
         seed=derive_seed(assets.study.seed, target, "rounds"),
         unlabelled=has_unlabelled,
-        judged=assets.judged(str(spec.dataset)) if taught else None,
+        judged=judged,
+        diagnosis=diagnosed_images(assets, target) if judged else None,
     )
     arms: dict[str, dict[str, object]] = {"original": {}} if settings.original else {}
     # A probe trains on fixed features, so there are no images to mix.
-    if settings.mixup and original.base.spec.form != "probe":
+    if settings.mixup and not original.base.spec.traits.frozen_trunk:
         arms["mixup"] = {"mixup": settings.mixup}
     if settings.trivialaugment:
         arms["trivialaugment"] = {"trivialaugment": True}
@@ -78,6 +80,7 @@ def _runs(
         "recipe": {},
         "unlabelled": False,
         "judged": None,
+        "diagnosis": None,
         "untouched": True,
     }
     as_it_came = original.model_copy(update=untrained)

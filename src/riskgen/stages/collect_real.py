@@ -12,7 +12,7 @@ from riskgen.study import jobs
 REAL_COLUMNS = [
     *("file", "split", "classifier", "label_name", "prediction_name", "suggested_name"),
     *("suspicion", "suspect", "error_chance", "confidence", "given_label_name", "reviewed"),
-    *("id", "sha256"),
+    *("id", "sha256", "stranger", "pseudo_labelled"),
 ]
 
 
@@ -27,6 +27,7 @@ def collect_real_images(job: jobs.CollectRealImages, context: Context) -> None:
         for column in ("label", "given_label", "prediction", "suggested"):
             rows[f"{column}_name"] = names[rows[column]]
         rows = rows.sort_values(["suspicion", "error_chance"], ascending=False, kind="stable")
+        rows["pseudo_labelled"] = rows["soft_label"].notna()
         parts.append(rows.assign(classifier=name, file=_files(rows))[REAL_COLUMNS])
     without_formulas(pd.concat(parts)).to_csv(context.draft, index=False, float_format="%.8g")
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
-from riskgen.data.dataset import Dataset
+from riskgen.data.dataset import REJECTED, UNLABELLED, Dataset, DatasetCard
+from riskgen.evaluation.strangers import strangers
 from riskgen.stages.context import Context
 from riskgen.study import jobs
 
 MOST_A_SPLIT = 100_000
+JUDGE_FITTED_ON = ("train", "val")
 
 
 def real_rows(data: Dataset) -> pd.DataFrame:
@@ -24,9 +25,36 @@ def real_rows(data: Dataset) -> pd.DataFrame:
 class Judged(NamedTuple):
     """Each has a row for each of `real_rows`."""
 
-    table: pd.DataFrame  # id, split, the judge's prediction, suggested, suspicion, suspect
+    table: pd.DataFrame  # id, split, the judge's prediction, stranger, features_held_out
     logits: np.ndarray  # of the dataset's classes
     features: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        rows: pd.DataFrame,
+        logits: np.ndarray,
+        features: np.ndarray,
+        card: DatasetCard,
+        frozen: bool,
+    ) -> "Judged":
+        """Record the judge's outputs. Unless `frozen`, its features have learnt some labels."""
+        among = np.full((len(rows), len(card.classes)), -np.inf, np.float32)
+        among[:, card.labels] = logits[:, card.labels]
+        held_out = frozen | ~rows["split"].isin(JUDGE_FITTED_ON)
+        table = rows[["id", "split"]].assign(
+            prediction=logits.argmax(1), stranger=False, features_held_out=held_out
+        )
+        unlabelled = (rows["split"] == UNLABELLED).to_numpy()
+        if unlabelled.any():
+            # An unlabelled image that the user has given a class shows what belongs, too.
+            known = ((rows["label"] >= 0) & (rows["split"] != REJECTED)).to_numpy()
+            asked, own = unlabelled & ~known, rows.assign(held_out=held_out)[known]
+            no_class = ~table["prediction"][asked].isin(card.labels)
+            table.loc[asked, "stranger"] = no_class | strangers(
+                features[asked], features[known], own
+            )
+        return cls(table, among, features)
 
     @classmethod
     def read(cls, folder: Path | None) -> "Judged | None":
@@ -41,10 +69,10 @@ class Judged(NamedTuple):
         for name in self._fields[1:]:
             np.save(folder / f"{name}.npy", getattr(self, name))
 
-    def chance_of(self, answers: np.ndarray) -> np.ndarray:
-        """That each answer is right. One that is none of the dataset's classes never is."""
-        chances = np.pad(softmax(self.logits, 1), [(0, 0), (0, 1)])
-        return chances[np.arange(len(answers)), answers.clip(max=self.logits.shape[1])]
+    @property
+    def has_frozen_features(self) -> bool:
+        """Whether no label of the dataset has shaped the features."""
+        return bool(self.table["features_held_out"].all())
 
 
 def judge_predictions(job: jobs.JudgePredictions, context: Context) -> None:

@@ -1,4 +1,4 @@
-"""What one arm of retraining is taught: real images, their soft labels, and images made for it."""
+"""The training data of one arm: real images, their soft labels, and images made for it."""
 
 from pathlib import Path
 
@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from riskgen.data.dataset import NO_LABEL, UNLABELLED, Dataset
+from riskgen.data.dataset import UNLABELLED, Dataset
 from riskgen.errors import UserError
+from riskgen.evaluation.judge_record import record_by_class
 from riskgen.stages.classifiers import training_rows
 from riskgen.stages.judged import Judged
 from riskgen.study import jobs
@@ -19,43 +20,54 @@ def training_data(
 ) -> tuple[pd.DataFrame, np.ndarray | None]:
     """Return the real images to train on, and their soft labels if the judge has a say in any."""
     judged, rows = Judged.read(job.judged), training_rows(job.base, data, recipe)
+    diagnosis = pd.read_parquet(job.diagnosis) if job.diagnosis else None
     if job.unlabelled:
-        rows = with_unlabelled(rows, data, judged)
-    if judged and (recipe.judges_share or UNLABELLED in set(rows["split"])):
-        return rows, soft_labels(rows, judged, recipe.judges_share)
+        rows = with_unlabelled(rows, data, diagnosis)
+    has_say = recipe.judges_share or UNLABELLED in set(rows["split"])
+    if judged and diagnosis is not None and has_say:
+        return rows, soft_labels(rows, diagnosis, judged, recipe.judges_share, data.card.labels)
     return rows, None
 
 
-def with_unlabelled(rows: pd.DataFrame, data: Dataset, judged: Judged | None) -> pd.DataFrame:
-    """The training rows, then the unlabelled images under the user's labels or else the judge's.
-
-    One in which the judge sees none of the classes is left out.
-    """
+def with_unlabelled(
+    rows: pd.DataFrame, data: Dataset, diagnosis: pd.DataFrame | None
+) -> pd.DataFrame:
+    """Add the unlabelled images that have the user's label, or else a reliable pseudo-label."""
     more = data.unlabelled[data.unlabelled["split"] == UNLABELLED]
+    if diagnosis is not None:
+        reliable = diagnosis[diagnosis["soft_label"].notna()].set_index("id")["suggested"]
+        more = more.assign(label=more["id"].map(reliable).fillna(more["label"]).astype(int))
+    more = more[more["label"].isin(data.card.labels)]
     if more.empty:
         return rows
-    if judged:
-        seen = judged.table[judged.table["split"] == UNLABELLED].set_index("id")
-        guessed = more["id"].map(seen["prediction"]).fillna(NO_LABEL)
-        more = more.assign(
-            label=more["label"].where(more["label"] != NO_LABEL, guessed.astype(int))
-        )
-    more = more[more["label"].isin(data.card.labels)]
     domains = np.resize(rows["domain"].unique(), len(more))
     return pd.concat([rows, more.assign(domain=domains)], ignore_index=True)
 
 
-def soft_labels(rows: pd.DataFrame, judged: Judged, judges_share: float) -> np.ndarray:
-    """A row of chances an image: the judge's alone where nobody gave a label, and the user's
-    alone where they reviewed it.
+def soft_labels(
+    rows: pd.DataFrame,
+    diagnosis: pd.DataFrame,
+    judged: Judged,
+    judges_share: float,
+    classes: list[int],
+) -> np.ndarray:
+    """Return each image's class probabilities to train on.
+
+    The judge has its share in a label only where it is trusted with that class, and the user has
+    not reviewed the image. An image that nobody labelled has its pseudo-label.
     """
-    keys = pd.MultiIndex.from_frame(judged.table[["split", "id"]])
+    keys = pd.MultiIndex.from_frame(diagnosis[["split", "id"]])
     places = keys.get_indexer(pd.MultiIndex.from_frame(rows[["split", "id"]]))
-    share = np.where(rows["split"] == UNLABELLED, 1.0, judges_share)
-    share[rows["reviewed"].to_numpy() | (places < 0)] = 0
-    chances = share[:, None] * softmax(judged.logits[places], 1)
-    chances[np.arange(len(rows)), rows["label"]] += 1 - share
-    return chances.astype(np.float32)
+    record = record_by_class(diagnosis)
+    shared = rows["label"].isin(record.index[record["trusted"]]) & ~rows["reviewed"] & (places >= 0)
+    share = judges_share * shared.to_numpy()
+    probabilities = share[:, None] * softmax(judged.logits[places], 1)
+    probabilities[np.arange(len(rows)), rows["label"]] += 1 - share
+    guessed = ((rows["split"] == UNLABELLED) & ~rows["reviewed"]).to_numpy()
+    if guessed.any():
+        pseudo_labels = diagnosis["soft_label"].iloc[places[guessed]]
+        probabilities[np.ix_(np.flatnonzero(guessed), classes)] = np.stack(pseudo_labels.tolist())
+    return probabilities.astype(np.float32)
 
 
 def added_images(job: jobs.Retrain, data: Dataset) -> pd.DataFrame:

@@ -7,39 +7,25 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskgen.data.dataset import REJECTED, UNLABELLED, Dataset
+from riskgen.data.dataset import Dataset
 from riskgen.data.loader import Images
 from riskgen.evaluation.attributes import attributes
-from riskgen.evaluation.suspects import held_out_chances, suspicions
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images, predicted
 from riskgen.runtime.devices import Hardware
 from riskgen.stages.context import Context
 from riskgen.stages.judged import Judged, real_rows
+from riskgen.stages.opinions import with_opinions
 from riskgen.study import jobs
 
 
 def embed_real(job: jobs.EmbedReal, context: Context) -> None:
     data, card = Dataset.load(job.data), ClassifierCard.read(job.judge)
-    rows, classes = real_rows(data), len(data.card.classes)
     context.draft.mkdir()
-    if not card.fitted:
-        return
-    logits, features = _seen_by_judge(job.judge, rows, context.hardware)
-    among = np.full((len(rows), classes), -np.inf, np.float32)
-    among[:, data.card.labels] = logits[:, data.card.labels]
-    chances = torch.from_numpy(among).softmax(1).double().numpy()
-    labelled = ~rows["split"].isin([UNLABELLED, REJECTED]).to_numpy()
-    if job.features_are_unfitted:
-        own = rows[labelled]
-        chances[labelled] = held_out_chances(
-            features[labelled], own["label"].to_numpy(), own["unit"].to_numpy(), classes
-        )
-    else:  # every layer may have learnt the labels that it was trained on
-        chances[rows["split"].isin(["train", "val"])] = np.nan
-    table = suspicions(chances, np.where(labelled, rows["label"], -1))
-    table = table.assign(id=rows["id"], split=rows["split"], prediction=logits.argmax(1))
-    Judged(table, among, features).write(context.draft)
+    if card.fitted:
+        rows = real_rows(data)
+        logits, features = _seen_by_judge(job.judge, rows, context.hardware)
+        Judged.of(rows, logits, features, data.card, job.features_are_unfitted).write(context.draft)
 
 
 def _seen_by_judge(
@@ -61,32 +47,20 @@ def _seen_by_judge(
 
 
 def diagnose(job: jobs.Diagnose, context: Context) -> None:
-    rows = real_rows(Dataset.load(job.data))
-    classifier, names = (
-        Classifier.load(job.classifier, context.hardware),
-        ["prediction", "confidence"],
-    )
+    data, classifier = Dataset.load(job.data), Classifier.load(job.classifier, context.hardware)
+    rows, classes, names = real_rows(data), len(data.card.classes), ["prediction", "confidence"]
 
     def answers(images: Tensor) -> Tensor:
         # On the CPU, since MPS pools only into cells that divide the image evenly.
         logits, measured = classifier(images).cpu(), attributes(images.cpu())
         names[2:] = measured
-        return torch.stack([predicted(logits), logits.softmax(1).amax(1), *measured.values()], 1)
+        columns = [predicted(logits), logits.softmax(1).amax(1), *measured.values()]
+        return torch.cat([torch.stack(columns, 1), logits[:, :classes]], 1)
 
     images = Images(rows, classifier.view)
     found = over_images(answers, images, classifier.working_size, context.hardware)
-    rows[names] = found
+    rows[names], logits = found[:, : len(names)], found[:, len(names) :]
     # A close answer can turn with the batch, and every table must count the same errors.
     checked = rows["id"].map(pd.read_parquet(job.predictions).set_index("id")["prediction"])
     rows["prediction"] = checked.fillna(rows["prediction"]).astype(int)
-    rows = rows.assign(suggested=-1, suspicion=np.nan, suspect=False)
-    error_chance = 1 - rows["confidence"].to_numpy()
-    if judged := Judged.read(job.judged):
-        verdicts = ["suggested", "suspicion", "suspect"]
-        rows[verdicts] = judged.table[verdicts]
-        error_chance = 1 - judged.chance_of(rows["prediction"].to_numpy())
-    rows["suspect"] &= ~rows["reviewed"]
-    rows["error_chance"] = np.where(
-        (rows["split"] == UNLABELLED) & ~rows["reviewed"], error_chance, np.nan
-    )
-    rows.to_parquet(context.draft)
+    with_opinions(rows, logits, Judged.read(job.judged), data.card.labels).to_parquet(context.draft)

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from riskgen.evaluation.measures import Statistic
+import pandas as pd
+
+from riskgen.evaluation.judge_record import ANSWERS, held_out_hits, record_by_class
+from riskgen.evaluation.measures import Statistic, rate
 from riskgen.reporting.model_tables import CHECKS
+from riskgen.reporting.page.real import Real
 from riskgen.reporting.page.words import percent
 from riskgen.reporting.records import find_statistic, read_measures
 from riskgen.study import jobs
@@ -18,9 +22,40 @@ class Rating(NamedTuple):
     fault: str  # empty unless the statistic is poor
 
 
+class ClassRecord(NamedTuple):
+    """How often the model, the judge and both together are right on one class's test images."""
+
+    name: str
+    recalls: dict[str, Statistic]
+    worse: bool
+    trusted: bool
+    pseudo_labelled: int
+
+
+def class_records(real: Real) -> list[ClassRecord]:
+    """Rate the judge on each class, from those on which it is worse than the model or weakest."""
+    if not real.diagnosis:
+        return []
+    rows = pd.read_parquet(real.diagnosis.images)
+    record, used = record_by_class(rows), rows["suggested"][rows["soft_label"].notna()]
+    counts, hits = used.value_counts(), held_out_hits(rows)
+    found = [
+        ClassRecord(
+            real.names[label],
+            {key: rate("", key, own[key], own["unit"]) for key in ANSWERS},
+            bool(record["worse"][label]),
+            bool(record["trusted"][label]),
+            counts.get(label, 0),
+        )
+        for label, (_, own) in zip(record.index, hits.groupby("label"), strict=True)
+    ]
+    return sorted(found, key=lambda each: (not each.worse, each.recalls["judge"].value))
+
+
 @dataclass(frozen=True)
 class Judge:
     ratings: dict[str, Rating]
+    by_class = staticmethod(class_records)
 
     @classmethod
     def of(cls, name: str, model: jobs.Model) -> "Judge | None":

@@ -9,6 +9,7 @@ from riskgen.study.jobs.base import Job
 
 class EmbedReal(Job):
     stage = "real_images:embed_real"
+    version = 2
     judge: Path
     data: Path
     features_are_unfitted: bool  # only the judge's last layer has seen labels
@@ -24,6 +25,7 @@ class JudgePredictions(Job):
 
 class Diagnose(Job):
     stage = "real_images:diagnose"
+    version = 2
     data: Path
     classifier: Path
     predictions: Path
@@ -50,6 +52,7 @@ class Diagnosis(BaseModel):
 
 class CollectRealImages(Job):
     stage = "collect_real:collect_real_images"
+    version = 2
     classifiers: dict[str, tuple[Path, Path]]  # card and diagnosed images
 
 
@@ -60,6 +63,7 @@ class ExportLabels(Job):
 
 class AuditJudge(Job):
     stage = "audit:audit_judge"
+    version = 2
     judge: Path
     judged: Path  # its predictions
     data: Path

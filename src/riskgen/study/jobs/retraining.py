@@ -43,6 +43,7 @@ class Retrain(Job):
     tested_under: Swept | None = None
     unlabelled: bool = False
     judged: Path | None = None
+    diagnosis: Path | None = None  # of the target as it came, where there is a judge
     added: list[Additions] = []
     real: int = 0
     becomes: str | None = None  # the name of the next round's target, if that is what this trains
