@@ -1,4 +1,4 @@
-"""Why the installed torch cannot use this machine's NVIDIA cards, and which build can."""
+"""Explains why the installed torch cannot use this machine's NVIDIA cards, and which build can."""
 
 import platform
 import re
@@ -35,14 +35,14 @@ ON_CPU = "To compute on the CPU instead, set `device: cpu`."
 
 
 def require_gpus(settings: Compute) -> None:
-    """Refuses where a run on this machine would give a job a card that torch cannot use."""
+    """Refuse where a run on this machine would give a job a card that torch cannot use."""
     expected = settings.device == "auto" and settings.reserve_gpus is not False and visible_gpus()
     if (expected or settings.device == "cuda") and (fault := cuda_fault(every_card=True)):
         raise UserError(fault)
 
 
 def cuda_fault(every_card: bool = False) -> str | None:
-    """The cause and its fix, or None if torch can compute on its current card, or on every one."""
+    """Return the cause and its fix, or None if torch can use its current card, or every one."""
     with warnings.catch_warnings(action="ignore"):  # torch's own words for the same faults
         if not torch.cuda.is_available():
             return _why_none(visible_cards())

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and their hashes."""
+"""Writes files that are either whole or absent, and hashes them."""
 
 import hashlib
 import platform
@@ -54,7 +54,7 @@ def file_hash(path: Path, algorithm: str = "sha256") -> str:
 
 
 def content_hash(path: Path) -> str:
-    """The SHA-256 of a file, or one hash over the visible files below a folder."""
+    """Return the SHA-256 of a file, or one hash over the visible files below a folder."""
     if path.is_file():
         return file_hash(path)
     names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
@@ -63,7 +63,7 @@ def content_hash(path: Path) -> str:
 
 
 def broken_links(download: Path) -> list[Path]:
-    """Of a model from the hub, whose files are links into the hub's cache."""
+    """Return the links of a downloaded model whose files have left the hub's cache."""
     if not (download / HUB_ORIGIN).exists():
         return []
     return sorted(each for each in download.rglob("*") if not each.exists())
@@ -79,7 +79,7 @@ def require_links(download: Path) -> None:
 
 
 def model_weights(names: Iterable[str]) -> list[str]:
-    """The best copy among a diffusers or transformers folder's files: full, then safetensors."""
+    """Choose the best copy among a model folder's files: full precision, then safetensors."""
     names, stem, shard = list(names), "(diffusion_)?(pytorch_)?model", r"(-\d+-of-\d+)?"
     for variant in ("", r"\.fp16"):
         for suffix in ("safetensors", "bin"):
@@ -90,13 +90,13 @@ def model_weights(names: Iterable[str]) -> list[str]:
 
 
 def weights_variant(folder: Path) -> str | None:
-    """What `from_pretrained` must be told of a folder that has only half-precision weights."""
+    """Return the variant that `from_pretrained` needs for a folder of half-precision weights."""
     weights = model_weights(each.name for each in folder.glob("*"))
     return "fp16" if weights and ".fp16" in weights[0] else None
 
 
 def signature(path: Path) -> str:
-    """Changes when a file does, or when a folder gains or loses a checkpoint."""
+    """Return a text that changes with a file, or when a folder gains or loses a checkpoint."""
     if path.is_dir():
         return " ".join(
             sorted(each.name for each in path.iterdir() if each.suffix in WEIGHT_SUFFIXES)

@@ -1,4 +1,4 @@
-"""Which GPUs a run may use, found without importing torch, and one card for each job."""
+"""Finds the GPUs that a run may use, without importing torch, and gives each job one."""
 
 import logging
 import os
@@ -25,12 +25,12 @@ class Card(NamedTuple):
 
 
 def is_gpu_job(resources: Any) -> bool:
-    """By a job's Snakemake resources. On some clusters a card is asked for as a `gres`."""
+    """Tell whether these Snakemake resources hold a card, which some clusters call a `gres`."""
     return bool(resources.get("gpu")) or is_card(resources.get("gres"))
 
 
 def is_card(gres: object) -> bool:
-    """SLURM's names for a GPU, or for a share of one."""
+    """Tell whether this is one of SLURM's names for a GPU, or for a share of one."""
     return str(gres).partition(":")[0] in ("gpu", "shard", "mps")
 
 
@@ -67,7 +67,7 @@ def _query(field: str) -> list[str]:
 
 
 def _lock_name(card: str, uuids: list[str]) -> str:
-    """One name for a card, whether it was given by its number, its UUID or the start of that."""
+    """Return one name for a card, given by its number, its UUID or the start of that."""
     if card.isdecimal() and int(card) < len(uuids):
         return uuids[int(card)]
     return next((each for each in uuids if each.startswith(card)), card.replace("/", "-"))

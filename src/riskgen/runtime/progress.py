@@ -1,4 +1,4 @@
-"""How far one shard is, for whoever watches the run."""
+"""Records how far one shard is, for whoever watches the run."""
 
 from pathlib import Path
 

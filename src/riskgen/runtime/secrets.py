@@ -8,7 +8,7 @@ URL = re.compile(r"(\w+://)(?:[^/\s]*@)?([^\s?#]*)(?:[?#]\S*)?")
 
 
 def without_secrets(value: Any) -> Any:
-    """Text, or JSON's nesting of it, with URLs bare and the home folder as `~`."""
+    """Return text, or JSON's nesting of it, with URLs bare and the home folder as `~`."""
     if isinstance(value, dict):
         return {without_secrets(key): without_secrets(each) for key, each in value.items()}
     if isinstance(value, list):

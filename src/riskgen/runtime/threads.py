@@ -1,4 +1,4 @@
-"""How torch's threads wait for each other."""
+"""Sets how torch's threads wait for each other."""
 
 import os
 
@@ -8,6 +8,6 @@ SHORT_WAITS = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
 
 
 def wait_politely() -> None:
-    """For this process and those that it starts. It must come before torch is imported."""
+    """Shorten the waits in this process and its children. Call it before importing torch."""
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.update(SHORT_WAITS | dict(os.environ))

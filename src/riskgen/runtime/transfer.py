@@ -39,7 +39,7 @@ class Transfer:
         return int(length) - (kept if same else 0) if length else None
 
     def finish(self, destination: Path) -> None:
-        """Tries again for as long as each try gets further."""
+        """Try again for as long as each try gets further."""
         before = self._kept()
         while not self._fetch_rest():
             if self._kept() <= before:

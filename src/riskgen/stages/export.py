@@ -40,7 +40,7 @@ def export_failures(job: jobs.Export, context: Context) -> None:
 
 
 def folder_names(keys: list[str]) -> list[str]:
-    """Each class's own name, changed only where a file system or a loader would misread it."""
+    """Return each class's name, changed only where a file system or a loader would misread it."""
     names: dict[str, str] = {}
     for label, key in enumerate(keys):
         name = re.sub(r'[\x00-\x1f/\\:*?"<>|\[\]]', "_", key).lstrip("._ =+-@")[:60].rstrip(". ")
