@@ -11,6 +11,7 @@ from riskgen.planning.plan import make_plan
 from riskgen.runtime.files import write_text
 from riskgen.runtime.recommended import keep_recommended
 from riskgen.study.load import load_study
+from riskgen.workflow import staleness
 from riskgen.workflow.cleaning import clean
 from riskgen.workflow.hooks import agenda_of
 from riskgen.workflow.outdated import set_aside_outdated
@@ -103,6 +104,28 @@ def test_a_users_files_in_a_replaced_folder_outlive_every_rerun(recorded):
     kept = [file.read_text() for file in (ROOT / "kept").rglob("*") if file.is_file()]
     assert sorted(kept) == sorted([*mine, *later, "another"])
     assert not (ROOT / "outdated").exists()
+
+
+def test_changed_code_redoes_the_jobs_and_keeps_images_and_weights(monkeypatch):
+    def stored():
+        files = [*ROOT.glob("images/*/*.png"), *ROOT.glob("*/.trained/*.safetensors")]
+        return {file: file.stat().st_mtime_ns for file in files}
+
+    def stale_rules():
+        return {node.rule for k, node in graph.nodes.items() if staleness.is_stale(graph, k)}
+
+    monkeypatch.setattr(staleness, "PACKAGE", package := Path("package"))
+    monkeypatch.setattr(staleness, "code_hashes", staleness.code_hashes.__wrapped__)
+    write_text(package / "a.py", "LIMIT = 1")
+    graph, before = finished(config := study("c")), stored()
+    (package / "a.py").rename(package / "moved.py")
+    assert not stale_rules()
+    write_text(package / "reporting/templates/page.html", "new")
+    assert "report" in stale_rules() and "attack" not in stale_rules()
+    write_text(package / "moved.py", "LIMIT = 2")
+    assert stale_rules() == {node.rule for node in graph.nodes.values()}
+    finished(config)
+    assert not stale_rules() and stored() == before and len(before) == 4
 
 
 def test_recommended_weights_keep_their_path_and_a_released_folders_are_saved():

@@ -3,23 +3,46 @@
 Snakemake keeps its own record in .snakemake/, which does not travel with results.
 """
 
+import hashlib
+from functools import cache
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 from riskgen.models.cards import ClassifierCard
 from riskgen.planning.graph import Graph
+from riskgen.planning.rules import RULES
 from riskgen.runtime.files import file_hash, signature
 from riskgen.runtime.seeds import fingerprint
 from riskgen.study import jobs
 from riskgen.workflow.status import Folder
 
+PACKAGE = Path(__file__).parents[1]
+
 
 def receipt_for(graph: Graph, output: Path) -> str:
-    """Return a hash of all that changes a job's result."""
-    job = graph.nodes[output].job
-    order = f"{type(job).__name__} {job.version} {graph.stamp(output)} {job.model_dump_json()}"
-    return fingerprint(order)
+    """Return a hash of all that can change a job's result, riskgen's own code included.
+
+    An upgrade thus runs every job again. Those that make images or weights find the stored ones.
+    """
+    rule, _, job = graph.nodes[output]
+    python, templates = code_hashes()
+    code = python, templates if RULES[rule].published else None
+    return fingerprint(type(job).__name__, code, graph.stamp(output), job.model_dump_json())
+
+
+@cache
+def code_hashes() -> tuple[str, str]:
+    """Return a hash of the package's Python files, and one of the report's templates."""
+    return _hash_of("**/*.py"), _hash_of("**/templates/**/*.*")
+
+
+def _hash_of(pattern: str) -> str:
+    # A wheel holds the workflow in checkout/, and editors leave hidden files behind.
+    names = (file.relative_to(PACKAGE) for file in PACKAGE.glob(pattern))
+    kept = (name for name in names if name.parts[0] != "checkout" and not name.name.startswith("."))
+    contents = sorted((PACKAGE / name).read_bytes() for name in kept)
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()
 
 
 def is_stale(graph: Graph, output: Path) -> bool:

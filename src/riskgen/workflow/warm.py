@@ -27,6 +27,7 @@ from riskgen.planning.resources import ON_GPU
 from riskgen.study import jobs
 from riskgen.workflow.client import SERVER, TAKEN, Request
 from riskgen.workflow.script import end_after, hide_unused_cards, plan_of, run_request
+from riskgen.workflow.staleness import code_hashes
 
 # With fewer jobs than this, each is as quick by itself.
 LEAST_JOBS = 3
@@ -82,6 +83,7 @@ def serve() -> None:
     descriptor, snapshot, *modules = sys.argv[1:]
     listener, plan = socket.socket(fileno=int(descriptor)), plan_of(Path(snapshot))
     hide_unused_cards(plan.study)
+    code_hashes()  # once for all jobs, and of the code that is about to be imported
     for name in modules:
         with suppress(Exception):  # the job that needs it meets the fault again, and reports it
             importlib.import_module(name)

@@ -1,4 +1,4 @@
-"""What all jobs have in common."""
+"""Defines what all jobs have in common."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 class Job(BaseModel):
     stage: ClassVar[str]  # module:function in riskgen.stages
-    # Snakemake does not see changes in the package. Raise this when a stage's output changes.
+    # Only for a job that stores work under a key with this in it. Any other job is done again
+    # whenever the code changes. tests/test_stored_work.py says when to raise it.
     version: ClassVar[int] = 1
 
     # True where an output that exists is good, whichever run made it.
