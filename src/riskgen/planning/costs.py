@@ -1,7 +1,6 @@
 """Turns units of work into seconds, for the estimate of `riskgen check`."""
 
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -74,10 +73,11 @@ class Costs:
 
     def fit(self, tried: Iterable[tuple[Work, float]]) -> None:
         """Learn rates from trials that each did one kind of work, and from their seconds."""
-        totals: dict[Kind, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        totals: dict[Kind, tuple[float, float]] = {}
         for work, seconds in tried:
             ((kind, units),) = work.items()
-            totals[kind] = [totals[kind][0] + seconds, totals[kind][1] + units]
+            spent, done = totals.get(kind, (0.0, 0.0))
+            totals[kind] = spent + seconds, done + units
         self.timed |= {kind: _blend(*total, self.rate(kind)) for kind, total in totals.items()}
 
     def wall_seconds(self, left: Mapping[Path, float]) -> float:

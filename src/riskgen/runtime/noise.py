@@ -26,11 +26,11 @@ class Noise:
         return cls(seeds, [np.random.default_rng(each) for each in seeds], device)
 
     def stream(self, name: str) -> "Noise":
-        """An independent sequence, so that one use of noise never shifts another."""
+        """Return an independent sequence, so that one use of noise never shifts another."""
         return Noise.of(derive_seed(name), self.seeds, self.device)
 
     def select(self, rows: Tensor) -> "Noise":
-        """The samples at these positions. They go on with their own sequences."""
+        """Return the noise of the samples at these positions. They go on with their own sequences."""
         kept = rows.tolist()
         return Noise([self.seeds[i] for i in kept], [self.generators[i] for i in kept], self.device)
 

@@ -1,4 +1,4 @@
-"""Between 8-bit pictures (N, H, W, 3) and RGB tensors in [0, 1] (N, 3, H, W)."""
+"""Converts between 8-bit pictures (N, H, W, 3) and RGB tensors in [0, 1] (N, 3, H, W)."""
 
 import io
 
@@ -11,7 +11,7 @@ from riskgen.errors import UserError
 
 
 def sent(values: Tensor, device: torch.device) -> Tensor:
-    """From the host. A plain copy to a GPU would first wait for all the work that is queued."""
+    """Copy from the host without waiting, as a plain copy would, for the GPU's queued work."""
     if device.type == "cuda":
         return values.pin_memory().to(device, non_blocking=True)
     return values.to(device)
@@ -23,7 +23,7 @@ def to_tensor(pixels: np.ndarray, device: torch.device) -> Tensor:
 
 
 def as_saved(images: Tensor) -> Tensor:
-    """The values that a PNG of these images would hold."""
+    """Return the values that a PNG of these images would hold."""
     return (images.clamp(0, 1) * 255).round() / 255
 
 
@@ -35,7 +35,7 @@ def to_pixels(images: Tensor) -> np.ndarray:
 
 
 def compressed(images: Tensor, quality: int) -> Tensor:
-    """The values that JPEG files of these images would hold."""
+    """Return the values that JPEG files of these images would hold."""
     pictures = []
     for pixels in to_pixels(images):
         Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=quality)

@@ -103,7 +103,8 @@ def run_request(plan: Plan, request: Request) -> int:
         write_text(folder.receipt(*place), receipt)
     except (Exception, SystemExit) as error:
         reason = f"{type(error).__name__}: {error}".partition("\n")[0]
-        unforeseen = f"{rule} failed{place_in_user_code(error)}: {reason}\nSee {log}"
+        where = place_in_user_code(error) if isinstance(error, Exception) else ""
+        unforeseen = f"{rule} failed{where}: {reason}\nSee {log}"
         cause = str(error) if isinstance(error, UserError) else unforeseen
         try:
             if if_killed.exists():  # the log has been opened
