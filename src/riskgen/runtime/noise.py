@@ -30,7 +30,7 @@ class Noise:
         return Noise.of(derive_seed(name), self.seeds, self.device)
 
     def select(self, rows: Tensor) -> "Noise":
-        """Return the noise of the samples at these positions. They go on with their own sequences."""
+        """Keep the samples at these positions. They go on with their own sequences."""
         kept = rows.tolist()
         return Noise([self.seeds[i] for i in kept], [self.generators[i] for i in kept], self.device)
 
