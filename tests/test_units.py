@@ -96,6 +96,7 @@ def test_folders_and_names_give_units_that_no_split_tears(form, count):
         "{key}/{kind}/{n}.png",
         "{key}/{year}/{n}.png",
         "{split}/{key}/{half}.png",
+        "{split}/{key}/{key}_{split}_frame_{n}.png",
     ],
 )
 def test_numbers_albums_and_sub_kinds_are_no_units(form):
@@ -321,7 +322,7 @@ def test_a_table_beside_class_folders_is_never_dropped_in_silence(header, row, f
         assert units(data) == {frozenset(names[at : at + 3]) for at in range(0, 12, 3)}
 
 
-@pytest.mark.parametrize("separator", [" ", ";", "|", ", ", " ; "])
+@pytest.mark.parametrize("separator", [" ", "\N{NO-BREAK SPACE}", ";", "|", ", ", " ; "])
 def test_several_tags_in_one_cell_are_refused(separator):
     cells = ["rust", "mould", "spots", f"mould{separator}rust"]
     names = [f"{n}.png" for n in range(4)]

@@ -5,6 +5,7 @@ classes. It counts across folders and splits, unless the same file names turn up
 several of them: then each of them numbers its own.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from riskgen.data.dataset import NO_LABEL, SPLIT_ORDER
-from riskgen.data.listing import folded
+from riskgen.data.listing import SPLIT_NAMES, folded
 from riskgen.data.twins import fills_a_class
 
 _NUMBER = r"[ _-]?(?:id|no)?[ _-]?0*(\d+)"
@@ -56,7 +57,12 @@ def named_pairs(rows: pd.DataFrame, classes: list[str]) -> Iterator[tuple[np.nda
     """Yield pairs of positions that tie images together, and what tied them."""
     labels, claims = rows["label"].to_numpy(), list[Claim]()
     keys = [folded(key) for key in classes]
+    # A table may give whole paths. The folders that they all begin with say nothing.
+    paths = rows["id"][labels != NO_LABEL].tolist()
+    above = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 (cut at a slash)
     for row, (path, label, domain) in enumerate(rows[["id", "label", "domain"]].to_numpy()):
+        if label != NO_LABEL and len(keys) > 1:
+            path = path.removeprefix(f"{above}/")
         claims += _claims(row, path.casefold(), None if label == NO_LABEL else keys[label], domain)
     table = pd.DataFrame(claims, columns=Claim._fields)
     about = rows[["label", "domain", "split"]].iloc[table["row"]].reset_index(drop=True)
@@ -98,7 +104,8 @@ def _claims(row: int, path: str, key: str | None, domain: str) -> Iterator[Claim
     if (person := PERSON.search(source)) and person.end() < len(source):
         yield Claim(row, "person", "".join(person.groups()), place, stem)
     elif (frame := FRAME.match(source)) and frame[1]:
-        yield Claim(row, "clip", frame[1], place, stem)
+        if set(folded(frame[1]).split()) - {*SPLIT_NAMES, *(key or "").split()}:
+            yield Claim(row, "clip", frame[1], place, stem)
     elif (thing := THING.match(source)) and thing.end() < len(source):
         yield Claim(row, "clip", thing[0], place, stem)
     if key is None:

@@ -28,6 +28,7 @@ def several_tags(labels: Collection[str]) -> str | None:
 
 
 def _parts(label: str, separator: str) -> frozenset[str]:
+    label = " ".join(label.split())
     tags = (re.sub(r"^[\s\[('\"]+|[\s\])'\"]+$", "", each) for each in label.split(separator))
     return frozenset(tag.casefold() for tag in tags if tag)
 
