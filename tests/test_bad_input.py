@@ -71,7 +71,7 @@ def with_twins(sides):
                 parents=True, exist_ok=True
             )
             Image.open(file).resize((44, 44)).save(twin, quality=75)
-    riskgen("run", write_yaml(study("d")), INDEX)
+    riskgen("run", write_yaml(study({"path": "d", "judge": "none"})), INDEX)
     table = Dataset.load(Path(INDEX)).table
     return table.assign(picture=table["id"].str.extract(r"(\w+/\d+)\.")), pd.read_csv(
         f"{INDEX}/twins.csv"

@@ -182,6 +182,20 @@ def test_chains_of_frames_are_units_and_reach_into_the_unlabelled_folder():
     assert data.unlabelled["unit"].equals(kept.map(clips["unit"].first()))
 
 
+def test_noise_does_not_part_the_frames_of_a_calm_scene():
+    rng = np.random.default_rng(0)
+    for clip in range(6):
+        scene = np.array(photo(clip), float)
+        scene[:32] = scene[:32].mean((0, 1))  # a clear sky
+        for n in range(10):
+            frame = (scene + rng.normal(0, 6, (64, 64, 1))).clip(0, 255).astype("uint8")
+            save(Image.fromarray(frame), f"d/{'ab'[clip % 2]}/{clip}{n}.png")
+    found = units(index(Path("d")))
+    assert sorted(sorted(name[2] for name in unit) for unit in found) == [
+        [k] * 10 for k in "012345"
+    ]
+
+
 def test_an_unlabelled_image_named_after_a_held_out_unit_is_left_out():
     rows = [(f"{n}.png", "ab"[n % 2], f"P{n // 4}") for n in range(40)]
     names = [f"d/{row[0]}" for row in rows] + [f"inbox/P{p}/x.png" for p in range(11)]

@@ -20,7 +20,7 @@ LEAST_OVERLAP, LEAST_OVERLAP_OF_LARGER = 0.5, 0.15
 # With fewer pixels of detail, some alignment would fit by chance.
 LEAST_DETAIL = 30
 # Detail lies between two blurs. From this many grey levels on, faint detail counts as strong does.
-FINE, COARSE, FAINT = 0.8, 1.6, 0.3
+FINE, COARSE, FAINT, TIMES_THE_NOISE = 0.8, 1.6, 0.3, 6
 MOST_MISMATCH, WORTH_REFINING, NO_MATCH = 0.35, 0.85, 1.0
 NEAR_PERFECT = 0.003
 # Compression harms detail but keeps the shades. Where those agree so well, a mismatch counts less.
@@ -72,11 +72,14 @@ def _poses(levels: np.ndarray) -> np.ndarray:
     return np.stack([(inner.T if swap else inner)[::y, ::x].ravel() for swap, x, y in POSES])
 
 
-def mismatch(one: Picture, other: Picture) -> float:
-    """Measure how far their detail differs when aligned: 0 for a copy, 1 for no likeness."""
+def mismatch(one: Picture, other: Picture, strict: bool) -> float:
+    """Measure how far their detail differs when aligned: 0 for a copy, 1 for no likeness.
+
+    A `strict` comparison makes no allowance for noise.
+    """
     best = NO_MATCH
     for move in _alignments(one, other):
-        best = min(best, _mismatch_under(one, other, move))
+        best = min(best, _mismatch_under(one, other, move, strict))
         if best <= MOST_MISMATCH / 2:
             break
     shades = np.sqrt(np.square(one.poses - other.poses[0]).mean(1).min())
@@ -117,7 +120,7 @@ def _alignments(one: Picture, other: Picture) -> Iterator[np.ndarray]:
                 yield move * [flip, 1, 1]
 
 
-def _mismatch_under(one: Picture, other: Picture, move: np.ndarray) -> float:
+def _mismatch_under(one: Picture, other: Picture, move: np.ndarray, strict: bool) -> float:
     area = abs(np.linalg.det(move[:, :2]))
     if not 1e-3 < area < 1e3:
         return NO_MATCH
@@ -126,7 +129,7 @@ def _mismatch_under(one: Picture, other: Picture, move: np.ndarray) -> float:
     coarse, fine = one.levels.astype(np.float32), other.levels.astype(np.float32)
     if area > 1.2:
         fine = cv2.GaussianBlur(fine, (0, 0), 0.4 * np.sqrt(area - 1)).astype(np.float32)
-    found = _compared(coarse, fine, move)
+    found = _compared(coarse, fine, move, strict)
     if NEAR_PERFECT < found <= WORTH_REFINING:
         steps = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 1e-3)
         everywhere = np.ones(fine.shape, np.uint8)
@@ -136,11 +139,11 @@ def _mismatch_under(one: Picture, other: Picture, move: np.ndarray) -> float:
             )
         except cv2.error:  # which is how it says that they drifted apart
             return found
-        found = min(found, _compared(coarse, fine, move))
+        found = min(found, _compared(coarse, fine, move, strict))
     return found
 
 
-def _compared(coarse: np.ndarray, fine: np.ndarray, move: np.ndarray) -> float:
+def _compared(coarse: np.ndarray, fine: np.ndarray, move: np.ndarray, strict: bool) -> float:
     size, back = coarse.shape[::-1], cv2.WARP_INVERSE_MAP
     laid = cv2.warpAffine(fine, move, size, None, back | cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
     common = cv2.warpAffine(np.ones(fine.shape, np.uint8), move, size, None, back) > 0
@@ -155,8 +158,11 @@ def _compared(coarse: np.ndarray, fine: np.ndarray, move: np.ndarray) -> float:
         for blurred in (cv2.GaussianBlur(layers, (0, 0), sigma) for sigma in (FINE, COARSE))
     )
     detail = ((sharp - soft) * weight[..., None]).astype(np.float32)
-    detail /= np.sqrt(cv2.GaussianBlur(detail**2, (0, 0), 1) + FAINT**2)
-    (ours, both), (_, theirs) = detail.reshape(-1, 2).T @ detail.reshape(-1, 2)
-    if min(ours, theirs) < LEAST_DETAIL:
+    energy = cv2.GaussianBlur(detail**2, (0, 0), 1)
+    if (detail**2 / (energy + FAINT**2)).sum((0, 1)).min() < LEAST_DETAIL:
         return NO_MATCH
+    # The calmest parts of a picture show its noise, which two frames do not have in common.
+    noise = 0 if strict else np.sqrt(np.quantile(energy[common][::5], 0.2, axis=0))
+    detail /= np.sqrt(energy + np.maximum(FAINT, TIMES_THE_NOISE * (noise - FAINT)) ** 2)
+    (ours, both), (_, theirs) = detail.reshape(-1, 2).T @ detail.reshape(-1, 2)
     return float(np.clip(1 - both / np.sqrt(ours * theirs), 0, NO_MATCH))

@@ -19,7 +19,7 @@ from riskgen.data.candidates import nearest
 from riskgen.data.geometry import MOST_MISMATCH, NO_MATCH, SIDE, Picture, grey, mismatch
 from riskgen.data.loader import Images
 
-TRIED_NEIGHBOURS = 2
+TRIED_NEIGHBOURS, LEAST_CHAIN = 2, 5
 # If this share of random pairs from different classes nearly match, all twins must match closely.
 RANDOM_PAIRS, ALIKE_SHARE, ALIKE_MISMATCH, CLOSE_MISMATCH = 100, 0.08, 0.8, 0.05
 # A family has a crowd if this many other families match it so well. Twins then match much better.
@@ -63,12 +63,15 @@ class TwinSearch:
         # The fewer its pixels, the more easily a picture matches another by chance.
         sides = np.sqrt(rows["height"] * rows["width"]).to_numpy()
         self._limits = MOST_MISMATCH * np.sqrt(np.minimum(sides / SIDE, 1))
-        self._calibrated = False
         self._tried = pd.DataFrame({end: np.zeros(0, np.int32) for end in ENDS}).assign(
             mismatch=0.0
         )
         self._candidates: list[pd.DataFrame] = []
         self.all_alike = np.zeros(len(rows), bool)
+        self._rechecked = 0
+        self._strict = self._strangers_match()
+        if self._strict:
+            self._limits = np.minimum(self._limits, CLOSE_MISMATCH)
 
     def search(self, leads: list[Lead], queries: np.ndarray, pool: np.ndarray) -> None:
         """Look for twins of the queries in the pool."""
@@ -82,11 +85,11 @@ class TwinSearch:
                 count = max(lead.batch, len(self._tried) // 8)
                 self._try(waiting[:count])
                 if len(self.pairs()):
-                    self._calibrate()
                     self._settle()
                 ends = before[self.pairs()]
                 if (ends[:, 0] != ends[:, 1]).sum() <= lead.least_yield * count:
                     break
+        self._recheck_small_families()
 
     def pairs(self) -> np.ndarray:
         """List the twins that have been found so far."""
@@ -107,28 +110,35 @@ class TwinSearch:
 
     def _try(self, pairs: pd.DataFrame) -> None:
         ends = pairs[ENDS][~self._keys(pairs).duplicated()]
-        found = self._mismatches(ends.to_numpy())
+        found = self._mismatches(ends.to_numpy(), self._strict)
         self._tried = pd.concat([self._tried, ends.assign(mismatch=found)], ignore_index=True)
 
-    def _mismatches(self, ends: np.ndarray) -> np.ndarray:
+    def _mismatches(self, ends: np.ndarray, strict: bool) -> np.ndarray:
         def compare(pair: list[int]) -> float:
-            return mismatch(*map(self._picture, pair))
+            return mismatch(self._picture(pair[0]), self._picture(pair[1]), strict)
 
         with ThreadPoolExecutor(self._threads) as pool:
             return np.fromiter(pool.map(compare, np.sort(ends).tolist()), float)
 
-    def _calibrate(self) -> None:
-        """Once, find out how well the images match that have nothing to do with each other."""
-        if self._calibrated:
-            return
-        self._calibrated, labelled = True, np.flatnonzero(self._labels >= 0)
+    def _strangers_match(self) -> bool:
+        """Tell whether images that have nothing to do with each other often nearly match."""
+        labelled = np.flatnonzero(self._labels >= 0)
         ends = np.random.default_rng(0).choice(labelled, (10 * RANDOM_PAIRS, 2))
         apart = (np.diff(self._labels[ends]) != 0) & (np.diff(self._known[ends]) != 0)
-        found = self._mismatches(ends[apart[:, 0]][:RANDOM_PAIRS])
+        found = self._mismatches(ends[apart[:, 0]][: min(RANDOM_PAIRS, 2 * len(labelled))], True)
         # A closer match may be a twin in another class, as where the class is how a page is turned.
         nearly = (found > MOST_MISMATCH) & (found < ALIKE_MISMATCH)
-        if nearly.sum() >= ALIKE_SHARE * RANDOM_PAIRS:
-            self._limits = np.minimum(self._limits, CLOSE_MISMATCH)
+        return bool(nearly.sum() >= max(1, ALIKE_SHARE * len(found)))
+
+    def _recheck_small_families(self) -> None:
+        """Allow for noise only in a chain. Two photos of a plain thing differ in little else."""
+        family, tried = self._family(), self._tried
+        ends = family[tried[ENDS].to_numpy()]
+        small = (ends[:, 0] == ends[:, 1]) & (np.bincount(family)[ends[:, 0]] < LEAST_CHAIN)
+        if not self._strict:
+            small[: self._rechecked] = False
+            tried.loc[small, "mismatch"] = self._mismatches(tried[ENDS].to_numpy()[small], True)
+        self._rechecked = len(tried)
 
     def _settle(self) -> None:
         """Try each family against its nearest outsiders, who either join it or are its crowd."""
