@@ -22,8 +22,8 @@ from riskgen.study.load import load_study, read_study_file
 from riskgen.workflow.checkout import CHECKOUT
 from riskgen.workflow.status import Folder, status_of
 
-# `riskgen test` keeps 1 for weights that are worse.
-REGRESSION, TEST_FAILED = 1, 2
+# `riskgen test` keeps 1 and 3 for weights that are worse.
+TEST_FAILED = 2
 RUN_USAGE = "riskgen run [STUDY.yaml [CHANGES.yaml ...]] [FILE ...] [snakemake options]"
 
 
@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     status = command(_status, "show the jobs and images done")
     status.add_argument("study", nargs="?", type=Path, help="its file or results folder; or all")
-    test = command(_test, "compare new weights with a finished study's; exit with 1 if worse")
+    test = command(_test, "compare new weights with a finished study's; exit with 1 or 3 if worse")
     test.add_argument("results", type=Path, help="the study's file or results folder")
     test.add_argument("--weights", type=Path, required=True, metavar="FILE")
     test.add_argument("--classifier", metavar="NAME", help="which one they replace, of several")
@@ -129,13 +129,13 @@ def _test(arguments: Arguments) -> None:
         (results,) = _results(arguments.results)
         from riskgen.regression import test_weights
 
-        holds = test_weights(results, arguments.weights, arguments.classifier)
+        outcome = test_weights(results, arguments.weights, arguments.classifier)
     except (UserError, OSError):
         raise
     except Exception:  # Python's own status for it would read as a regression
         traceback.print_exc()
         sys.exit(TEST_FAILED)
-    sys.exit(0 if holds else REGRESSION)
+    sys.exit(int(outcome))
 
 
 def _clean(arguments: Arguments) -> None:

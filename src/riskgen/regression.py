@@ -1,21 +1,24 @@
 """`riskgen test`: new weights on a finished study's test images and saved failures."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from pathlib import Path
 
 import pandas as pd
 
+from riskgen.data.changes import added_test_files, changed_test_files
 from riskgen.data.dataset import Dataset
 from riskgen.data.loader import Images
 from riskgen.data.verdicts import read_verdicts, verdict_files
-from riskgen.errors import UserError
-from riskgen.evaluation.claims import CHANCE
-from riskgen.evaluation.comparison import Change, chance_of_so_much_harm, changes_by
+from riskgen.errors import UserError, some
+from riskgen.evaluation.comparison import Change, Comparison
 from riskgen.evaluation.failures import with_failures
-from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images, predicted
-from riskgen.planning.plan import make_plan
+from riskgen.planning.plan import Plan, make_plan
+from riskgen.reporting.records import class_names, held_out_answers, marked
 from riskgen.runtime.devices import Hardware
+from riskgen.runtime.terminal import harmless
+from riskgen.stages.predict import classify
 from riskgen.study import jobs
 from riskgen.study.config import Compute
 from riskgen.study.load import choose
@@ -25,80 +28,109 @@ from riskgen.workflow.status import Folder
 MOST_LISTED = 10
 
 
-def test_weights(results: Path, weights: Path, classifier: str | None) -> bool:
-    """Prints what was fixed and what broke. False if the new weights are worse beyond noise."""
-    if not (study := last_study(Folder(results))):
-        raise UserError(f"{results} was not run from {Path.cwd()}. Run its study here first.")
-    plan = make_plan(study, results.parent)
+class Outcome(IntEnum):
+    """These are the command's exit statuses. An error has 2."""
+
+    PASSED = 0
+    REGRESSION = 1
+    UNCONFIRMED_FALL = 3
+
+
+def test_weights(results: Path, weights: Path, classifier: str | None) -> Outcome:
+    """Print what the new weights fix and break, and what could not be tested."""
+    plan = _finished_plan(results)
     report = plan.graph.nodes[plan.graph.output("report")].job
     assert isinstance(report, jobs.Report)
     targets = {result.target for result in report.results} or report.models
     only = next(iter(targets)) if len(targets) == 1 else None
     name = choose(classifier or only, report.models, "--classifier")
-    model, card = report.models[name], report.classifiers[name]
-    if not model.predictions.exists():
-        raise UserError(f"{results} has no answers of '{name}' yet. Run its study first.")
-    hardware = Hardware.of(Compute(**plan.study.model_dump(include=set(Compute.model_fields))))
-    new = Classifier.with_weights(card, weights, hardware)
-
-    def right(images: Images, labels: "pd.Series[int]") -> "pd.Series[bool]":
-        return labels == over_images(
-            lambda x: predicted(new(x)), images, new.working_size, hardware
+    model, index = report.models[name], plan.graph.nodes[report.models[name].data].job
+    assert isinstance(index, jobs.Index)
+    data = Dataset.load(model.data)
+    if changed := changed_test_files(index, data):
+        raise UserError(
+            f"These test images have changed since the study ran: {some(changed)}. The old "
+            "weights' answers are not about them, so run the study again with those weights."
         )
+    before = held_out_answers(model.predictions, model.data).query("split == 'test'")
+    related = int(data.rows("test")["related"].sum())
+    if before.empty:
+        unrelated = " that are unrelated to the training images" if related else ""
+        raise UserError(f"{results} has no test images{unrelated}.")
 
-    files = verdict_files(plan.study.verdicts, plan.graph.root)
-    rows = _test_images(model)
-    if rows.empty:
-        raise UserError(f"{results} has no test images.")
-    before, after = (
-        rows["prediction"] == rows["label"],
-        right(Images(rows, new.view), rows["label"]),
-    )
-    names = ClassifierCard.read(card).class_names
-    overall = Change.of(before, after)
-    classes = changes_by(rows["label"].map(names.__getitem__), before, after)
-    print(f"{weights} against '{name}' of {results}", _line("Real test images", overall), sep="\n")
-    worst = sorted(classes, key=lambda key: classes[key].fixed - classes[key].broke)
-    for key in worst[:MOST_LISTED]:
-        print(_line(f"  {key}", classes[key]))
-    for word, ids in [
-        ("Broke", rows["id"][before & ~after]),
-        ("Fixed", rows["id"][after & ~before]),
-    ]:
-        if len(ids):
-            more = f" and {len(ids) - MOST_LISTED} more" if len(ids) > MOST_LISTED else ""
-            print(f"{word}: {', '.join(ids[:MOST_LISTED])}{more}")
-    for title, failures in _saved_failures(report, name, read_verdicts(files)):
-        fixed = right(Images(failures), failures["label"]).sum()
-        print(f"Saved failures, {title}: {fixed} of {len(failures)} fixed")
-
-    # Half of the chance of a false alarm goes to the whole, and half to the classes.
-    parts = [("the test images as a whole", rows, CHANCE / 2)]
-    parts += [
-        (names[int(str(k))], own, CHANCE / 2 / len(classes)) for k, own in rows.groupby("label")
-    ]
-    worse = [
-        title
-        for title, own, limit in parts
-        if chance_of_so_much_harm(before[own.index], after[own.index], own["unit"]) < limit
-    ]
-    print(f"Regression beyond noise in: {', '.join(worse)}." if worse else "No regression.")
-    return not worse
+    hardware = Hardware.of(Compute(**plan.study.model_dump(include=set(Compute.model_fields))))
+    new = Classifier.with_weights(report.classifiers[name], weights, hardware)
+    after = marked(classify(new, data.rows("test"), hardware), data).query("split == 'test'")
+    after = after.set_axis(before.index)
+    found = Comparison.of(before, after, class_names(data.card))
+    lines = [f"{weights} against '{name}' of {results}", *_changes(found, before, after)]
+    verdicts = read_verdicts(verdict_files(plan.study.verdicts, plan.graph.root))
+    for title, failures in _saved_failures(report, name, verdicts):
+        answers = over_images(
+            lambda x: predicted(new(x)), Images(failures), new.working_size, hardware
+        )
+        fixed = (failures["label"] == answers).sum()
+        lines.append(f"Saved failures, {title}: {fixed} of {len(failures)} fixed")
+    gaps = list(_not_tested(found, related, added_test_files(index, data, model.data)))
+    print(harmless("\n".join([*lines, *gaps, *_verdict(found, bool(gaps))])))
+    if found.passes:
+        return Outcome.PASSED
+    return Outcome.REGRESSION if found.worse else Outcome.UNCONFIRMED_FALL
 
 
-def _test_images(model: jobs.Model) -> pd.DataFrame:
-    """With the old answers, and the labels as the last run had them."""
-    rows = Dataset.load(model.data).rows("test")
-    rows["prediction"] = rows["id"].map(
-        pd.read_parquet(model.predictions).set_index("id")["prediction"]
-    )
-    return rows
+def _finished_plan(results: Path) -> Plan:
+    if not (study := last_study(Folder(results))):
+        raise UserError(f"{results} was not run from {Path.cwd()}. Run its study here first.")
+    plan = make_plan(study, results.parent)
+    # A run sets these aside before it changes a model or the data, and writes them only after the
+    # models have answered again. So with either, the stored answers are those of the stored models.
+    if not any(plan.graph.output(rule).exists() for rule in ("summary", "collect_real_images")):
+        raise UserError(
+            f"The last run of {results} did not finish, so there is nothing sound to compare "
+            "with. Run its study again first."
+        )
+    return plan
+
+
+def _changes(found: Comparison, before: pd.DataFrame, after: pd.DataFrame) -> Iterator[str]:
+    yield _line("Real test images", found.overall)
+    for name in sorted(found.by_class, key=lambda name: found.by_class[name].gain)[:MOST_LISTED]:
+        yield _line(f"  {name}", found.by_class[name])
+    for word, ours, theirs in [("Broke", before, after), ("Fixed", after, before)]:
+        if len(ids := before["id"][ours["right"] & ~theirs["right"]]):
+            yield f"{word}: {some(ids, MOST_LISTED)}"
+
+
+def _not_tested(found: Comparison, related: int, added: list[str]) -> Iterator[str]:
+    if found.untested:
+        yield f"Classes not tested, for lack of a test image: {some(found.untested, MOST_LISTED)}."
+    if related:
+        yield f"Not tested: {related} test images that are related to the training images."
+    if added:
+        yield f"Not tested, as they are newer than the study's last run: {some(added)}."
+
+
+def _verdict(found: Comparison, has_gaps: bool) -> Iterator[str]:
+    if found.worse:
+        yield f"Regression beyond noise in: {', '.join(found.worse)}."
+    if found.unconfirmed:
+        yield (
+            f"A large fall, which this test data is too small to confirm, in: "
+            f"{', '.join(found.unconfirmed)}."
+        )
+    if found.passes and not found.can_confirm:
+        yield (
+            f"No large fall. The test images show only {found.units} separate patients, items or "
+            "photos, which is too few to confirm a fall of any size."
+        )
+    elif found.passes:
+        yield "Nothing that was tested fell beyond noise." if has_gaps else "No regression."
 
 
 def _saved_failures(
     report: jobs.Report, name: str, verdicts: dict[str, str]
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Those of each row that the judge, or the user in its place, has kept."""
+    """Yield each row's failures that the judge, or the user in its place, has kept."""
     for result in report.results:
         if result.target == name and (file := result.measures / "records.parquet").exists():
             records = with_failures(pd.read_parquet(file), verdicts, name, [])

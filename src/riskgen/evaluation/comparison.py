@@ -126,16 +126,3 @@ def changes_by(
     keys: "pd.Series[str]", before: "pd.Series[bool]", after: "pd.Series[bool]"
 ) -> dict[str, Change]:
     return {str(key): Change.of(own, after[own.index]) for key, own in before.groupby(keys)}
-
-
-def chance_of_so_much_harm(
-    before: "pd.Series[bool]", after: "pd.Series[bool]", units: "pd.Series[str]"
-) -> float:
-    """Were the new weights as good as the old: a one-sided sign test on each unit's net change.
-
-    Where each image is its own unit, that is McNemar's exact test.
-    """
-    from scipy.special import bdtr
-
-    net = (after.astype(int) - before).groupby(units).sum()
-    return float(bdtr((net > 0).sum(), (net != 0).sum(), 0.5))
