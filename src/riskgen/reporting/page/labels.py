@@ -41,7 +41,7 @@ def label_views(rows: pd.DataFrame) -> dict[str, View]:
             "Labels that look wrong",
             where(suspect, suspicion),
             Need.FIRST,
-            f"{expected_wrong(suspicion[suspect])} {doubt}",
+            expected_wrong(suspicion[suspect]),
         ),
         "suspect-test": View(
             "Test labels that look wrong",
