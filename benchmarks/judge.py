@@ -23,7 +23,7 @@ from riskgen.evaluation.strangers import strangers
 from riskgen.evaluation.suspects import Evidence, suspicions
 from riskgen.models.classifier import Classifier, over_images
 from riskgen.runtime.devices import Hardware
-from riskgen.stages.judged import Judged
+from riskgen.steps.real.judged import Judged
 from riskgen.study.config import Compute
 
 FLIPPED, SEEDS = 0.05, range(10, 30)

@@ -14,8 +14,8 @@ from common import riskgen, show
 from PIL import Image, ImageFilter
 
 from riskgen.evaluation import slices
-from riskgen.stages.judged import Judged
-from riskgen.stages.slices import error_predictor, held_out_rows
+from riskgen.steps.real.judged import Judged
+from riskgen.steps.real.slices import error_predictor, held_out_rows
 
 SHUFFLES = 100
 

@@ -20,7 +20,7 @@ from riskgen.models.cards import Conventions, Network
 from riskgen.models.networks import build
 from riskgen.models.variants import VariantLogits, Variants
 from riskgen.runtime.devices import Hardware
-from riskgen.stages.choosing import Chooser
+from riskgen.steps.models.choosing import Chooser
 from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study

@@ -33,7 +33,7 @@ def blots(batch, models, settings):
 RUN_JOBS = """
 import sys, yaml
 from riskgen.planning.plan import make_plan
-from riskgen.stages.context import run_job
+from riskgen.steps.context import run_job
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study
 

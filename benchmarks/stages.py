@@ -15,9 +15,9 @@ import riskgen
 from riskgen.data.images import save_png
 from riskgen.evaluation.distances import frechet_distance, kernel_distance
 from riskgen.models.architectures import small_cnn
-from riskgen.planning.origins import BUILTIN
 from riskgen.planning.plan import make_plan
-from riskgen.stages.context import run_job
+from riskgen.steps.context import run_job
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study
 

@@ -19,7 +19,7 @@ from PIL import Image
 
 from riskgen.data.listing import images_below
 from riskgen.planning.plan import make_plan
-from riskgen.stages.context import run_job
+from riskgen.steps.context import run_job
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study
 

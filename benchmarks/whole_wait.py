@@ -22,7 +22,7 @@ import yaml
 from common import riskgen, show
 
 from riskgen.planning.plan import make_plan
-from riskgen.stages.context import run_job
+from riskgen.steps.context import run_job
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study, read_study_file
 

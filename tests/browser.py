@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from riskgen.planning.plan import make_plan
-from riskgen.stages.context import run_job
+from riskgen.steps.context import run_job
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study
 

@@ -12,8 +12,8 @@ from riskgen.models.classifier import Classifier
 from riskgen.models.clip import text_embeddings
 from riskgen.models.ddpm import Ddpm
 from riskgen.models.unclip import Unclip
-from riskgen.planning.origins import BUILTIN
 from riskgen.runtime.tensors import to_tensor
+from riskgen.steps.origins import BUILTIN
 
 pytest_plugins = ["browser"]
 torch.set_num_threads(1)

@@ -17,14 +17,14 @@ from riskgen.data.index import build_index
 from riskgen.data.layouts.fashion import NAMES
 from riskgen.methods.interface import Batch
 from riskgen.methods.running import method_function
-from riskgen.planning.origins import BUILTIN
 from riskgen.planning.plan import make_plan
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.files import remove
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import as_saved
-from riskgen.stages.context import run_job
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import run_job
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.config import Compute
 from riskgen.study.datasets import DatasetSpec
 from riskgen.study.experiments import MethodRow

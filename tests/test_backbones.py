@@ -14,7 +14,7 @@ from riskgen.models.adm import convert_adm
 from riskgen.models.clip import text_embeddings
 from riskgen.models.ddpm import Ddpm
 from riskgen.models.pretrained import load_pretrained
-from riskgen.planning.origins import BUILTIN, text_tower_origin
+from riskgen.steps.origins import BUILTIN, text_tower_origin
 from riskgen.study.diffusion import DiffusionSpec
 
 ADM = REFERENCE / "adm"

@@ -10,7 +10,7 @@ from riskgen.checkup import command, samples
 from riskgen.checkup.command import check_study
 from riskgen.data.layouts.fashion import NAMES
 from riskgen.errors import UserError
-from riskgen.study.jobs import Needs
+from riskgen.steps.jobs import Needs
 from riskgen.study.load import load_study
 
 # It would fetch its weights when built, which no job but a download may.

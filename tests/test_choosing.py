@@ -18,7 +18,7 @@ from riskgen.evaluation.preprocessing import CLEARLY_BETTER, Evidence
 from riskgen.models.cards import ClassifierCard, Conventions
 from riskgen.runtime.tensors import to_tensor
 from riskgen.scaffold.command import write_study
-from riskgen.stages.sources import source_images
+from riskgen.steps.attack.sources import source_images
 from riskgen.study.load import read_study_file
 from riskgen.training.pictures import Pictures
 

@@ -10,7 +10,7 @@ from helpers import FASHION, clothes_folder, run_study, samples
 
 from riskgen.errors import UserError
 from riskgen.planning.plan import make_plan
-from riskgen.reporting.retraining import gains
+from riskgen.steps.report.retraining import gains
 from riskgen.study.load import load_study
 
 
@@ -146,7 +146,7 @@ def test_a_gradient_that_is_nan_at_some_pixels_still_attacks(fashion_run):
 
 IMPOSTORS = """
 import numpy as np, torch
-from riskgen.planning.origins import BUILTIN
+from riskgen.steps.origins import BUILTIN
 
 def sandals(batch, models, settings):
     with np.load(BUILTIN / "fashion/images.npz") as arrays:

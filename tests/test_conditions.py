@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CPU, clothes_folder, make_batch, riskgen, run_study, samples, write_yaml
+from helpers import CPU, make_batch, riskgen, run_study, samples, write_yaml
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -16,9 +16,7 @@ from riskgen.errors import UserError
 from riskgen.methods.conditions import conditions, under
 from riskgen.models.classifier import Classifier
 from riskgen.planning.plan import make_plan
-from riskgen.reporting.recommendation import Retrained, UnderConditions
-from riskgen.stages.judged import Judged
-from riskgen.stages.lessons import soft_labels, with_unlabelled
+from riskgen.steps.report.recommendation import Retrained, UnderConditions
 from riskgen.study.conditions import CONDITIONS, Conditions
 from riskgen.study.load import load_study
 
@@ -135,25 +133,6 @@ def test_small_files_are_searched_trained_on_and_tested_under_conditions_at_thei
     sides = Path("sides").read_text().split()
     searched, tested = 20 * 5, 2 * 300
     assert set(sides) == {"28"} and len(sides) > searched + tested + 40
-
-
-def test_unlabelled_images_are_taught_under_the_users_label_or_else_the_judges():
-    clothes_folder("photos", 12)
-    Path("photos/bag").rename("inbox")
-    model = {"model": "builtin:small-cnn", "train": {"steps": 10}}
-    dataset = {"path": "photos", "unlabelled": "inbox", "judge": model}
-    config = {"study": "s", "datasets": {"d": dataset}, "classifiers": {"c": model}}
-    root = run_study(config)
-    data, judged = Dataset.load(root / "work/data/d"), Judged.read(root / "work/judged/d")
-    data.unlabelled.loc[0, ["label", "reviewed"]] = 1, True
-    data.unlabelled.loc[1, "split"] = "rejected"
-    rows = with_unlabelled(data.rows("train"), data, judged)
-    assert set(rows["split"]) == {"train", "unlabelled"}
-    assert data.unlabelled["id"][1] not in set(rows["id"])
-    chances = pd.DataFrame(soft_labels(rows, judged, 0.5), rows["id"])
-    assert np.allclose(chances.sum(axis=1), 1)
-    assert chances.loc[data.unlabelled["id"][0]].tolist() == [0, 1]
-    assert chances.to_numpy().argmax(1).tolist() == rows["label"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from helpers import FASHION, ROOT, riskgen, samples, small_study
 
-from riskgen.planning.rules import RULES
+from riskgen.steps.rules import RULES
 from riskgen.study.load import read_study_file
 
 SCHEMA = ROOT / "workflow/schemas/config.schema.json"

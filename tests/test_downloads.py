@@ -13,14 +13,14 @@ from servers import COMMIT, serving
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
 from riskgen.models.unclip import Unclip
-from riskgen.planning.origins import BUILTIN
 from riskgen.planning.plan import make_plan
 from riskgen.runtime.files import content_hash, remove, require_links, write_text
-from riskgen.stages.context import run_job
-from riskgen.stages.download import bytes_to_fetch
-from riskgen.stages.hub import wanted_files
+from riskgen.steps.context import run_job
+from riskgen.steps.data.download import bytes_to_fetch
+from riskgen.steps.data.hub import wanted_files
+from riskgen.steps.jobs import Download
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.config import Compute
-from riskgen.study.jobs import Download
 from riskgen.study.load import load_study
 from riskgen.workflow.downloads import download_sizes, prepare_downloads
 

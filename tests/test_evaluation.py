@@ -17,8 +17,8 @@ from riskgen.evaluation.intervals import rate_interval
 from riskgen.evaluation.measures import distances
 from riskgen.evaluation.mixing import mixing_step
 from riskgen.evaluation.quality import distortion
-from riskgen.stages.score import features
-from riskgen.study.jobs import Extractor
+from riskgen.steps.jobs import Extractor
+from riskgen.steps.score.score import features
 
 
 @pytest.mark.parametrize(("first", "second", "width"), [(300, 200, 16), (20, 30, 64), (2, 500, 8)])

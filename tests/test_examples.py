@@ -16,8 +16,8 @@ from riskgen.study.load import read_study_file
 @pytest.fixture
 def example(shared_data, monkeypatch):
     # The audit still runs, but no test here reads its figures.
-    monkeypatch.setattr("riskgen.stages.audit.AUDITED_IF_LARGE", 2)
-    monkeypatch.setattr("riskgen.stages.audit.AUDITED_IF_SMALL", 8)
+    monkeypatch.setattr("riskgen.steps.real.audit.AUDITED_IF_LARGE", 2)
+    monkeypatch.setattr("riskgen.steps.real.audit.AUDITED_IF_SMALL", 8)
     Path("data").symlink_to(shared_data)
     return lambda name: read_study_file(ROOT / f"config/examples/{name}.yaml")
 

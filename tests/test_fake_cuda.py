@@ -18,8 +18,8 @@ from riskgen.models.compact import EMBED_WIDTH
 from riskgen.models.ddpm import Ddpm
 from riskgen.models.probe import Probe
 from riskgen.models.unclip import Unclip
-from riskgen.planning.origins import BUILTIN
 from riskgen.runtime.devices import Hardware
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.config import Compute
 from riskgen.study.training import Training
 from riskgen.training.classifiers import train_classifier

@@ -28,13 +28,13 @@ from riskgen.models.classifier import Classifier
 from riskgen.models.clip import text_embeddings
 from riskgen.models.ddpm import Ddpm
 from riskgen.models.unclip import Unclip
-from riskgen.planning.origins import BUILTIN
 from riskgen.runtime.cuda import cuda_fault
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.gpus import visible_cards
 from riskgen.runtime.resampling import resized
 from riskgen.runtime.tensors import as_saved
-from riskgen.stages.predict import classify
+from riskgen.steps.models.predict import classify
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.conditions import CONDITIONS
 from riskgen.study.config import Compute
 from riskgen.study.experiments import MethodRow

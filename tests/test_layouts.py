@@ -14,7 +14,7 @@ from scipy.io import savemat
 from riskgen.data.images import encode_png
 from riskgen.data.loader import Images
 from riskgen.errors import UserError
-from riskgen.study.jobs import Needs
+from riskgen.steps.jobs import Needs
 
 TENCH, GOLDFISH, TOILET_TISSUE = "n01440764", "n01443537", "n15075141"
 

@@ -27,9 +27,9 @@ from riskgen.models.latent import Condition
 from riskgen.models.probe import Probe
 from riskgen.models.stable_diffusion import StableDiffusion
 from riskgen.models.unclip import Unclip
-from riskgen.planning.origins import BUILTIN
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.config import Compute
 from riskgen.study.experiments import MethodRow
 from riskgen.study.generators import RiskyDiff

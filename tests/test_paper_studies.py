@@ -7,8 +7,8 @@ import pytest
 from helpers import ROOT, make_files, riskgen
 
 from riskgen.data.synsets import imagenet_lemmas
-from riskgen.planning.origins import BUILTIN
 from riskgen.planning.plan import make_plan
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.exhibits import leaves
 from riskgen.study.load import load_study, read_study_file
 

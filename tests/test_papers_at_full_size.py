@@ -17,9 +17,9 @@ from helpers import ROOT, picture, samples
 from riskgen.models import clip
 from riskgen.models.backbone import Backbone
 from riskgen.planning.plan import make_plan
-from riskgen.stages.context import run_job
-from riskgen.stages.download import TORCHVISION_FILE
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import run_job
+from riskgen.steps.data.download import TORCHVISION_FILE
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study, read_study_file
 from riskgen.study.method_settings import REPEATS

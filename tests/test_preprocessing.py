@@ -19,9 +19,9 @@ from riskgen.models.classifier import Classifier, framed
 from riskgen.models.declared import from_processor, from_timm
 from riskgen.models.networks import build
 from riskgen.models.saving import save_as_loaded
-from riskgen.models.timm_weights import as_timm_lists_it
-from riskgen.planning.origins import model_origin
 from riskgen.runtime.tensors import to_tensor
+from riskgen.steps.data.timm_weights import as_timm_lists_it
+from riskgen.steps.origins import model_origin
 from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.load import load_study, read_study_file
 

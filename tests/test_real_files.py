@@ -20,8 +20,8 @@ from riskgen.data.index import build_index
 from riskgen.data.loader import Images
 from riskgen.data.thumbnails import real_thumbnails, thumbnail
 from riskgen.errors import UserError
+from riskgen.steps.jobs import Index, Needs
 from riskgen.study.datasets import DatasetSpec
-from riskgen.study.jobs import Index, Needs
 
 
 def save(image, name):

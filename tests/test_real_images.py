@@ -16,7 +16,7 @@ from riskgen.evaluation.attributes import attributes
 from riskgen.evaluation.judge_record import record_by_class
 from riskgen.evaluation.phrases import best_phrase
 from riskgen.planning.plan import make_plan
-from riskgen.stages.lessons import training_data
+from riskgen.steps.retrain.training_data import training_data
 from riskgen.study.load import load_study
 from riskgen.study.training import Training
 

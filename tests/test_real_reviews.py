@@ -15,7 +15,7 @@ from riskgen.data.thumbnails import real_thumbnails, thumbnail
 from riskgen.data.verdicts import read_reviews, read_verdicts
 from riskgen.errors import UserError
 from riskgen.runtime.files import remove
-from riskgen.study import jobs
+from riskgen.steps import jobs
 from riskgen.study.datasets import DatasetSpec
 
 A, B, C, D = (letter * 64 for letter in "abcd")

@@ -36,12 +36,12 @@ from riskgen.evaluation.slices import SLICES, Slice
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier
 from riskgen.models.gradcam import find_layer
-from riskgen.reporting.figures import draw_figure
-from riskgen.reporting.model_tables import judges_table
-from riskgen.reporting.page import catalogue
-from riskgen.reporting.page.words import percent
 from riskgen.runtime.tensors import to_tensor
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.report.figures import draw_figure
+from riskgen.steps.report.model_tables import judges_table
+from riskgen.steps.report.page import catalogue
+from riskgen.steps.report.page.words import percent
 
 pytestmark = [needs_chromium, pytest.mark.xdist_group("report")]
 SCRIPT = "</script><script>window.injected = 1</script>"

@@ -12,7 +12,7 @@ from riskgen.data.layouts.fashion import NAMES
 from riskgen.errors import UserError
 from riskgen.evaluation.claims import Difference
 from riskgen.models.architectures import small_cnn
-from riskgen.reporting.retraining import Gain
+from riskgen.steps.report.retraining import Gain
 
 HALVES = {"mean": [0.5] * 3, "std": [0.5] * 3}
 
@@ -163,6 +163,6 @@ def test_a_new_version_of_retraining_trains_again(monkeypatch):
     config = study({"model": "builtin:small-cnn", "train": {"steps": 40}}, keep="all")
     kept = []
     for version in (1, 1, 2):
-        monkeypatch.setattr("riskgen.study.jobs.Retrain.version", version)
+        monkeypatch.setattr("riskgen.steps.jobs.Retrain.version", version)
         kept.append(len([*retrained(config)[0].glob("retrained/.trained/*.safetensors")]))
     assert kept == [2, 2, 4]

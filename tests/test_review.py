@@ -18,7 +18,7 @@ from riskgen.errors import UserError
 from riskgen.evaluation import copies
 from riskgen.evaluation.patterns import confusions, rank_correlation
 from riskgen.planning.plan import make_plan
-from riskgen.stages.export import folder_names
+from riskgen.steps.score.export import folder_names
 from riskgen.study.load import load_study
 
 A, B = "a" * 64, "0b" * 32

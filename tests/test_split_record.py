@@ -10,7 +10,7 @@ from helpers import index, make_files, picture, riskgen, run_study, write_yaml
 
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
-from riskgen.study.jobs import Needs
+from riskgen.steps.jobs import Needs
 
 TRAINING, FITTING = Needs(training=True), Needs(fitting=True)
 

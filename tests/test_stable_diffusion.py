@@ -14,7 +14,7 @@ from riskgen.methods.riskydiff import unguided
 from riskgen.models import compact
 from riskgen.models.ddpm import Ddpm
 from riskgen.models.stable_diffusion import StableDiffusion
-from riskgen.planning.origins import BUILTIN
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.generators import Unguided
 
 SCHEDULE = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}

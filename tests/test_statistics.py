@@ -16,7 +16,7 @@ from riskgen.evaluation.claims import (
 )
 from riskgen.evaluation.comparison import WHOLE, Comparison
 from riskgen.evaluation.intervals import rate_interval
-from riskgen.reporting.recommendation import Retrained
+from riskgen.steps.report.recommendation import Retrained
 
 TRIALS, GROUPED_TRIALS = 400, 200
 # The number of units, whether their sizes are equal, and the correlation within one.

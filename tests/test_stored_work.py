@@ -23,9 +23,9 @@ from riskgen.models.embedder import EMBEDDING_VERSION
 from riskgen.models.probe import Probe
 from riskgen.planning.plan import make_plan
 from riskgen.runtime.seeds import fingerprint
-from riskgen.stages.context import TRAINED, run_job, use_of_trained
-from riskgen.stages.shard_samples import shard_fingerprint
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import TRAINED, run_job, use_of_trained
+from riskgen.steps.generate.shard_samples import shard_fingerprint
 from riskgen.study.load import load_study
 from riskgen.study.methods import METHODS
 

@@ -105,8 +105,8 @@ def test_sweeps_make_rows_and_equal_rows_share_images():
 def test_planning_and_reporting_import_no_torch():
     code = (
         "import sys, riskgen.workflow, riskgen.cli, riskgen.planning.resources,"
-        " riskgen.stages.collect, riskgen.stages.measure, riskgen.reporting.page.render,"
-        " riskgen.reporting.figures;"
+        " riskgen.steps.report.collect, riskgen.steps.score.measure,"
+        " riskgen.steps.report.page.render, riskgen.steps.report.figures;"
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

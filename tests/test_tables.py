@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from helpers import FASHION, ROOT, riskgen, run_study, small_study, write_yaml
 
-from riskgen.reporting.latex import SPELLINGS, as_latex, latex_text
-from riskgen.reporting.tables import Entry, Table
-from riskgen.reporting.writers import as_csv, as_markdown
+from riskgen.steps.report.latex import SPELLINGS, as_latex, latex_text
+from riskgen.steps.report.tables import Entry, Table
+from riskgen.steps.report.writers import as_csv, as_markdown
 from riskgen.study.load import read_study_file
 
 HOSTILE = r"=cmd|'x'!A1 50% & $a_b^c$ #1 {\input{x}} ~ <b> é 猫 λ ± ∞"

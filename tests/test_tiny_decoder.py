@@ -11,8 +11,8 @@ from helpers import CPU, FASHION, apply, error_rate, image_times, run_study, sam
 from riskgen.errors import UserError
 from riskgen.methods.interface import Models
 from riskgen.models.unclip import Unclip
-from riskgen.planning.origins import BUILTIN
 from riskgen.planning.plan import make_plan
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.load import load_study
 
 UNCLIP, TAESD = BUILTIN / "fashion-unclip", "madebyollin/taesd"
@@ -93,7 +93,7 @@ def test_it_is_fetched_only_for_a_row_that_uses_it_and_remakes_only_that_rows_im
 def test_a_change_to_the_backbones_own_steps_remakes_only_the_rows_that_take_them(monkeypatch):
     config = study("builtin:fashion-unclip", unguided={}, given={"method": "unguided", "steps": 2})
     before = samples(run_study(config))
-    monkeypatch.setattr("riskgen.stages.shard_samples.QUICK_REVISION", 99)
+    monkeypatch.setattr("riskgen.steps.generate.shard_samples.QUICK_REVISION", 99)
     after = samples(run_study(config))
     assert (before["file"] == after["file"]).equals(after["method"] == "given")
 

@@ -16,7 +16,7 @@ from riskgen.data.candidates import WHOLE, nearest
 from riskgen.data.dataset import Dataset
 from riskgen.data.layouts.tags import several_tags
 from riskgen.errors import UserError
-from riskgen.study.jobs import Needs
+from riskgen.steps.jobs import Needs
 
 TRAINING = Needs(training=True)
 

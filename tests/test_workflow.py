@@ -32,7 +32,7 @@ from riskgen.errors import UserError
 from riskgen.models.classifier import Classifier
 from riskgen.planning.plan import make_plan
 from riskgen.runtime.tensors import to_tensor
-from riskgen.stages.context import run_job
+from riskgen.steps.context import run_job
 from riskgen.study.load import load_study
 
 

@@ -12,8 +12,8 @@ from diffusers import AutoencoderTiny
 
 from riskgen.models.latent import decoded_by
 from riskgen.models.unclip import Unclip
-from riskgen.planning.origins import BUILTIN
 from riskgen.runtime.devices import Hardware
+from riskgen.steps.origins import BUILTIN
 from riskgen.study.config import Compute
 
 IMAGES, BATCH, STEPS = 6000, 16, 6000

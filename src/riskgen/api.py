@@ -21,13 +21,13 @@ from riskgen.models.backbone import Backbone
 from riskgen.models.cards import BackboneCard, Conventions, on_unit_scale
 from riskgen.models.classifier import Classifier, framed, predicted
 from riskgen.models.networks import in_float32
-from riskgen.planning import origins
-from riskgen.planning.assets import fetched, opening
-from riskgen.planning.graph import Graph
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import as_saved, to_tensor
 from riskgen.sources.interface import Chooser, Material, Photos, chooser_of, sample_ids
-from riskgen.stages.context import run_job
+from riskgen.steps import origins
+from riskgen.steps.context import run_job
+from riskgen.steps.graph import Graph
+from riskgen.steps.models.plan import fetched, opening
 from riskgen.study.attacks import Aimed
 from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.config import Compute

@@ -15,11 +15,11 @@ from riskgen.evaluation.comparison import Change, Comparison
 from riskgen.evaluation.failures import with_failures
 from riskgen.models.classifier import Classifier, over_images, predicted
 from riskgen.planning.plan import Plan, make_plan
-from riskgen.reporting.records import class_names, held_out_answers, marked
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.terminal import harmless
-from riskgen.stages.predict import classify
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.models.predict import classify
+from riskgen.steps.report.records import class_names, held_out_answers, marked
 from riskgen.study.config import Compute
 from riskgen.study.load import choose
 from riskgen.workflow.last_run import last_study

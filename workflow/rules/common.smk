@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from riskgen.planning.graph import NAME_PATTERN
-from riskgen.planning.rules import RULES
+from riskgen.steps.graph import NAME_PATTERN
+from riskgen.steps.rules import RULES
 from riskgen.workflow.checkout import CHECKOUT
 from riskgen.workflow.hooks import Run
 from riskgen.workflow.planned import Directives, PlannedStudy

@@ -21,14 +21,14 @@ from riskgen.data.verdicts import verdict_files
 from riskgen.errors import UserError
 from riskgen.models.cards import ClassifierCard
 from riskgen.planning.costs import Costs
-from riskgen.planning.graph import Graph
 from riskgen.planning.phases import by_phase
 from riskgen.planning.plan import Plan, make_plan
 from riskgen.planning.targets import asked_for
 from riskgen.planning.workload import PASS, READ, START, Kind
 from riskgen.runtime.cuda import require_gpus
 from riskgen.runtime.terminal import duration, harmless
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.graph import Graph
 from riskgen.study.backbones import other_backbones
 from riskgen.study.config import RESULTS, Study
 from riskgen.workflow.downloads import download_sizes

@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 from huggingface_hub import constants as hub
 
-from riskgen.planning.assets import Assets
 from riskgen.planning.costs import Machine
 from riskgen.planning.plan import make_plan
 from riskgen.planning.resources import Requests, local_limits
-from riskgen.stages.context import NO_LIMITS, Limits, run_job
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import NO_LIMITS, Limits, run_job
+from riskgen.steps.models.plan import Assets
 from riskgen.study.config import Compute, Study
 from riskgen.workflow.downloads import provide
 

@@ -11,8 +11,8 @@ from riskgen.data.dataset import SPARE, TABLE_FILE, UNLABELLED_FILE, Dataset, Da
 from riskgen.data.layouts import list_dataset
 from riskgen.data.loader import Images
 from riskgen.data.thumbnails import thumbnail
-from riskgen.stages.context import Limits
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import Limits
 
 A_SAMPLE, TIMED_IMAGES = Limits(images=200), 20
 # A dataset that would take longer to read is judged by a sample.

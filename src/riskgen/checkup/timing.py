@@ -17,8 +17,8 @@ from riskgen.planning.workload import DENOISE, MAKE, NAME, PASS, RULE, TRAIN, Ki
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_tensor
-from riskgen.stages.shard_models import load_purifier
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.generate.shard_models import load_purifier
 from riskgen.study.training import Training
 from riskgen.training.classifiers import train_classifier
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from riskgen.checkup.rehearsal import Rehearsal
 from riskgen.runtime.progress import Progress
-from riskgen.stages.context import Limits
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import Limits
 from riskgen.study.config import Study
 from riskgen.study.experiments import MAX_SAMPLES
 

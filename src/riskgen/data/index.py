@@ -23,6 +23,7 @@ from riskgen.data.dataset import (
     DatasetCard,
 )
 from riskgen.data.images import decode, save_png
+from riskgen.data.indexing import Indexing
 from riskgen.data.layouts import list_dataset
 from riskgen.data.leaks import TWINS_FILE as TWINS_FILE
 from riskgen.data.leaks import (
@@ -52,7 +53,6 @@ from riskgen.data.unlabelled import new_pictures, unlabelled_entries, unrelated
 from riskgen.data.verdicts import AS_IT_IS
 from riskgen.errors import UserError, some
 from riskgen.study.datasets import DatasetSpec
-from riskgen.study.jobs import Index
 
 MAX_IMAGES = 20_000_000
 LEAST_SIDE = 6  # SSIM's window needs this many
@@ -61,7 +61,7 @@ WORKING_COLUMNS = ["shuffle_key", "given", "seen", "trained"]
 
 
 def build_index(
-    job: Index,
+    settings: Indexing,
     folder: Path,
     threads: int,
     name: str = "",
@@ -69,7 +69,7 @@ def build_index(
     embed: Callable[[Dataset], np.ndarray] | None = None,
 ) -> None:
     """With `sample`, only about that many images are read. `embed` gives the judge's features."""
-    path, spec = job.source, job.spec
+    path, spec = settings.source, settings.spec
     listing = list_dataset(path, spec)
     labels = listing.labels(spec.categories)
     prompts = {listing.find(name): prompt for name, prompt in spec.prompts.items()}
@@ -86,7 +86,7 @@ def build_index(
         )
         table = reader.table(entries, label_of, "images")
         unreadable = len(reader.unreadable)
-        entries = unlabelled_entries(job.unlabelled, listing.left_out)
+        entries = unlabelled_entries(settings.unlabelled, listing.left_out)
         entries = _chosen(entries, [""], spec, sample or MAX_IMAGES, others)
         unlabelled = reader.table(entries, {"": NO_LABEL}, "unlabelled images").assign(
             fitting=False
@@ -102,14 +102,14 @@ def build_index(
             listing, set(label_of), int(table["white"].iloc[0]), folder / OUTSIDE_FOLDER
         )
     table = mark_unseen(table, spec)
-    check_unseen_images(set(table["split"]), job, notes)
+    check_unseen_images(set(table["split"]), settings, notes)
     unread = max(0, others.total() - sample) if sample else 0
     unlabelled, known = new_pictures(unlabelled, table)
-    settled = [sha256 for sha256, label in job.reviews.items() if label != AS_IT_IS]
+    settled = [sha256 for sha256, label in settings.reviews.items() if label != AS_IT_IS]
     table, copies = without_copies(table, spec, settled)
     _check_classes(table, labels, listing, path, " that are not also in another class")
-    table = shuffled(table, None if listing.fixed_splits else job.seed)
-    unlabelled = shuffled(unlabelled, job.seed)
+    table = shuffled(table, None if listing.fixed_splits else settings.seed)
+    unlabelled = shuffled(unlabelled, settings.seed)
     sizes = table[["height", "width"]]
     card = DatasetCard(
         classes=[
@@ -131,7 +131,7 @@ def build_index(
     features = embed(Dataset(rows, card)) if embed else None
     small_copies = thumbnails.real_thumbnails(folder)
     links = find_links(rows, listing.keys, small_copies, features, spec, threads, notes)
-    table, unlabelled, pairs = _divided(table, unlabelled, links, job, listing, notes)
+    table, unlabelled, pairs = _divided(table, unlabelled, links, settings, listing, notes)
     splits = dict(zip(table["id"], table["split"], strict=True))
     pairs = pd.concat([copies, known, pairs], ignore_index=True)
     pairs["split"] = pairs["file"].map(splits).fillna(pairs["split"])  # copies came before those
@@ -139,7 +139,7 @@ def build_index(
     _write_pairs(pairs, listing, folder)
 
     table, unlabelled = (
-        with_reviews(each.drop(columns=WORKING_COLUMNS), job.reviews, listing, labels)
+        with_reviews(each.drop(columns=WORKING_COLUMNS), settings.reviews, listing, labels)
         for each in (table, unlabelled)
     )
     card.notes = notes + about_reviews(table, unlabelled)
@@ -156,33 +156,35 @@ def _divided(
     table: pd.DataFrame,
     unlabelled: pd.DataFrame,
     links: Links,
-    job: Index,
+    settings: Indexing,
     listing: Listing,
     notes: list[str],
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Give each image its unit and split, record those, and leave out what would leak."""
-    file = Path(job.record) if job.record and not listing.fixed_splits else None
+    file = Path(settings.record) if settings.record and not listing.fixed_splits else None
     record = SplitRecord.read(file)
     table = table.assign(unit=unit_names(table, links.labelled), given=table["split"])
     table = table.assign(fitting=False, trained=record.has_trained_on(table))
     if not listing.fixed_splits:
-        divide(table, job, record, listing.grouping, notes)
+        divide(table, settings, record, listing.grouping, notes)
     refused = table["split"] == ""
     table.loc[refused, "split"] = table["given"]
     table["related"] = related_test_images(table)
     out = refused | leaking(table, notes)
     unlabelled, others = unrelated(unlabelled, table, links)
     unlabelled = unlabelled.assign(related=False, given=UNLABELLED, seen=False)
-    unlabelled["trained"] = job.needs.training
+    unlabelled["trained"] = settings.needs.training
     pairs = pd.concat([pairs_of_units(table, links.labelled, out.to_numpy()), others])
-    kept = ordered(table[~out], job)
+    kept = ordered(table[~out], settings)
     if file:
         used = kept["digest"][kept["split"].isin(["train", "val"])]
-        table["trained"] = table["digest"].isin(used) & job.needs.training
+        table["trained"] = table["digest"].isin(used) & settings.needs.training
         table["fitting"] |= table["digest"].isin(kept["digest"][kept["fitting"]])
         # An unlabelled image that was trained on may get a label later.
         rows = pd.concat([table[~refused], unlabelled[unlabelled["trained"]]])
-        record.updated(rows, asked_for(table, job), job.needs.model_dump_json()).write(file)
+        record.updated(rows, asked_for(table, settings), settings.needs.model_dump_json()).write(
+            file
+        )
     return kept, unlabelled, pairs
 
 

@@ -8,12 +8,12 @@ import pandas as pd
 
 from riskgen.data.dataset import SPARE
 from riskgen.data.groups import about_shared_groups, allot, group_positions
+from riskgen.data.indexing import Indexing, Needs
 from riskgen.data.listing import SPLIT_NAMES
 from riskgen.data.split_record import UNKNOWN, SplitRecord
 from riskgen.errors import UserError, some, suggest
 from riskgen.runtime.seeds import derive_seed, fingerprint
 from riskgen.study.datasets import DatasetSpec
-from riskgen.study.jobs import Index, Needs
 
 # With fewer images in the median class, halving the folder would leave neither half useful.
 MIN_PER_CLASS_TO_DIVIDE = 10
@@ -30,18 +30,18 @@ def shuffled(table: pd.DataFrame, seed: int | None) -> pd.DataFrame:
     return table.assign(shuffle_key=keys).sort_values("shuffle_key", ignore_index=True)
 
 
-def check_unseen_images(splits: set[str], job: Index, notes: list[str]) -> None:
+def check_unseen_images(splits: set[str], settings: Indexing, notes: list[str]) -> None:
     """Stop if a ready-made model would be tested on the images that it was trained on."""
-    if not job.needs.ready_made or job.spec.new_to_model:
+    if not settings.needs.ready_made or settings.spec.new_to_model:
         return
     given = splits - {"unseen"}
     if given == {""}:
-        given = {SPLIT_NAMES.get(PurePath(job.spec.path).stem.lower(), "")}
+        given = {SPLIT_NAMES.get(PurePath(settings.spec.path).stem.lower(), "")}
     if given == {"train"}:
         raise UserError(
-            f"{job.spec.path} has only training images, and the model came with weights. It has "
-            "probably seen them, so its accuracy on them would say nothing. Add images that it has "
-            "not seen, as a test split. If it has seen none of these, set `new_to_model: true`."
+            f"{settings.spec.path} has only training images, and the model came with weights. It "
+            "has probably seen them, so its accuracy on them would say nothing. Add images that it "
+            "has not seen, as a test split. If it has seen none of these, set `new_to_model: true`."
         )
     if given == {""}:
         notes.append("If the model was trained on any of these images, its accuracy is too high.")
@@ -51,33 +51,39 @@ def check_unseen_images(splits: set[str], job: Index, notes: list[str]) -> None:
         )
 
 
-def asked_for(table: pd.DataFrame, job: Index) -> str:
+def asked_for(table: pd.DataFrame, settings: Indexing) -> str:
     """Sum up the settings by which a user chooses the splits."""
-    return fingerprint(job.seed, job.spec.holdout, sorted(set(table["given"])))
+    return fingerprint(settings.seed, settings.spec.holdout, sorted(set(table["given"])))
 
 
 def divide(
-    table: pd.DataFrame, job: Index, record: SplitRecord, grouping: str, notes: list[str]
+    table: pd.DataFrame, settings: Indexing, record: SplitRecord, grouping: str, notes: list[str]
 ) -> None:
     """Fill in `split` and `fitting`, from `given`, `unit` and the splits of earlier runs.
 
     An image that can have no split gets "". `grouping` is the heading of the groups' column.
     """
-    shares = {str(k): v for k, v in job.spec.holdout.items()}
-    notes.append(_complete(table, shares, job.needs))
+    shares = {str(k): v for k, v in settings.spec.holdout.items()}
+    notes.append(_complete(table, shares, settings.needs))
     if len(record.images):
-        notes += _follow(table, job, record)
+        notes += _follow(table, settings, record)
     table["fitting"] &= table["split"] != "test"
     if grouping:
         notes += about_shared_groups(table["group"], table["given"])
     if _is_grouped(table):
-        notes += _about_groups(table, grouping, job.spec)
+        notes += _about_groups(table, grouping, settings.spec)
 
 
-def ordered(table: pd.DataFrame, job: Index) -> pd.DataFrame:
+def ordered(table: pd.DataFrame, settings: Indexing) -> pd.DataFrame:
     """Order the images so that every prefix of a split is stratified, and apply `limit`."""
-    if job.needs.training and job.needs.validation and not (table["split"] == "val").any():
-        raise UserError(f"{job.spec.path}: no image is left for validation. Raise `holdout.val`.")
+    if (
+        settings.needs.training
+        and settings.needs.validation
+        and not (table["split"] == "val").any()
+    ):
+        raise UserError(
+            f"{settings.spec.path}: no image is left for validation. Raise `holdout.val`."
+        )
     if not table["fitting"].any():
         # A folder too small to divide has only test images, and then nothing is retrained.
         table["fitting"] = table["split"] == ("val" if "val" in set(table["split"]) else "test")
@@ -87,18 +93,18 @@ def ordered(table: pd.DataFrame, job: Index) -> pd.DataFrame:
         together = together.mask(table["fitting"], "fitting")
     table["rank"] = _position_in_class(table.assign(split=together))
     table = table.sort_values(["rank", "shuffle_key"], ignore_index=True)
-    for split, most in job.spec.limit.items():
+    for split, most in settings.spec.limit.items():
         spare = table.index[table["split"] == split][most:]
         table.loc[spare, ["split", "fitting"]] = SPARE + split, False
     return table.drop(columns="rank")
 
 
-def _follow(table: pd.DataFrame, job: Index, record: SplitRecord) -> list[str]:
+def _follow(table: pd.DataFrame, settings: Indexing, record: SplitRecord) -> list[str]:
     """Put earlier images back where they were, and share out the new ones around them."""
     fresh = table["split"].copy()
     earlier = record.images.set_index("digest").reindex(table["digest"]).set_axis(table.index)
     barred = table["trained"] | record.has_trained_on_group(table)
-    redrawn = record.asked not in ("", asked_for(table, job))
+    redrawn = record.asked not in ("", asked_for(table, settings))
     known = earlier["given"].eq(table["given"]) & (not redrawn)
     for given, rows in table.groupby("given"):
         own, before = rows.index, earlier["split"][rows.index]
@@ -106,9 +112,9 @@ def _follow(table: pd.DataFrame, job: Index, record: SplitRecord) -> list[str]:
         possible = BY_NEED if len(shares) > 1 or given == "" else [given, *shares.index]
         kept = known[own] | (earlier["given"][own].eq(UNKNOWN) & before.isin(possible))
         lacking = set(shares.index) - set(before[kept])
-        if "train" in set(before[kept]) and not job.needs.validation:
+        if "train" in set(before[kept]) and not settings.needs.validation:
             lacking.discard("val")
-        if lacking and record.needs != job.needs.model_dump_json():
+        if lacking and record.needs != settings.needs.model_dump_json():
             # The study now needs one more split. Test images are the last that it is taken from.
             kept &= before.eq("test") & bool((before[kept] != "test").any())
         if not kept.any() and not barred[own][fresh[own] == "test"].any():
@@ -122,27 +128,28 @@ def _follow(table: pd.DataFrame, job: Index, record: SplitRecord) -> list[str]:
         never = (barred if len(shares) > 1 else table["trained"])[own].to_numpy()
         aims = {str(split): count for split, count in shares.items()}
         table.loc[table["given"] == given, "split"] = allot(rows.assign(split=splits), aims, never)
-    if _is_halved(table, job):
-        half = table["fitting"] if job.needs.training else table["split"].ne("test")
+    if _is_halved(table, settings):
+        half = table["fitting"] if settings.needs.training else table["split"].ne("test")
         before = earlier["fitting"].where(known | earlier["given"].eq(UNKNOWN)).astype(float)
         half = before.groupby(table["unit"]).transform("first").fillna(half.astype(float))
         table["fitting"] = half.astype(bool) & table["split"].isin(["train", "val"])
-    return _about_record(table, fresh, redrawn, job)
+    return _about_record(table, fresh, redrawn, settings)
 
 
-def _is_halved(table: pd.DataFrame, job: Index) -> bool:
+def _is_halved(table: pd.DataFrame, settings: Indexing) -> bool:
     """Tell whether samples come from one half of a ready-made model's folder, trained on or not."""
     alone = len(set(table["given"]) - {"unseen"}) == 1
-    needs = job.needs
-    return alone and needs.unseen_validation and not (needs.trained_target or job.spec.holdout)
+    needs = settings.needs
+    return alone and needs.unseen_validation and not (needs.trained_target or settings.spec.holdout)
 
 
 def _about_record(
-    table: pd.DataFrame, fresh: "pd.Series[str]", redrawn: bool, job: Index
+    table: pd.DataFrame, fresh: "pd.Series[str]", redrawn: bool, settings: Indexing
 ) -> list[str]:
     if (fresh == "test").any() and not (table["split"] == "test").any():
         raise UserError(
-            f"{job.spec.path}: riskgen has trained on every image that could be tested. {AFRESH}"
+            f"{settings.spec.path}: riskgen has trained on every image that could be tested. "
+            f"{AFRESH}"
         )
     notes = []
     if not table["split"].equals(fresh):

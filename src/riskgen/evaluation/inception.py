@@ -10,7 +10,7 @@ from torch import Tensor
 
 from riskgen.errors import UserError
 from riskgen.models.torchscript import load_torchscript
-from riskgen.study.jobs import INCEPTION_FILE
+from riskgen.study.config import INCEPTION_FILE
 
 SIZE = (299, 299)
 

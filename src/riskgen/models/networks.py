@@ -28,7 +28,7 @@ from riskgen.models.declared import Declared, from_processor, from_timm, from_to
 from riskgen.models.probe import Probe as Probe
 from riskgen.models.programs import Exported as Exported
 from riskgen.models.programs import load_program
-from riskgen.models.timm_weights import downloaded_weights
+from riskgen.models.timm_files import downloaded_weights
 from riskgen.models.torchscript import Scripted, is_scripted
 from riskgen.runtime.files import weights_variant
 from riskgen.runtime.user_code import load_python, running_user_code

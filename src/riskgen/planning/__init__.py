@@ -1,1 +1,1 @@
-"""From a study to the jobs that the rules run. Imports no torch."""
+"""Plans a whole study: its graph of jobs, and what they ask for and cost."""

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from riskgen.planning.graph import Graph
-from riskgen.planning.rules import RULES, Phase
+from riskgen.steps.graph import Graph
+from riskgen.steps.rules import RULES, Phase
 
 
 def by_phase(graph: Graph, outputs: Iterable[Path]) -> dict[Phase, list[Path]]:

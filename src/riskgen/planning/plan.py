@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from riskgen.planning.assets import Assets
-from riskgen.planning.diagnosis import plan_diagnoses
-from riskgen.planning.exhibits import Exhibits
-from riskgen.planning.experiments import Experiments
-from riskgen.planning.graph import Graph, slug
-from riskgen.planning.retraining import plan_retraining
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.experiments import Experiments
+from riskgen.steps.graph import Graph, slug
+from riskgen.steps.models.plan import Assets
+from riskgen.steps.real.plan import plan_diagnoses
+from riskgen.steps.report.plan import Exhibits
+from riskgen.steps.retrain.plan import plan_retraining
 from riskgen.study.config import RESULTS, Compute, Study
 from riskgen.study.schema import local
 

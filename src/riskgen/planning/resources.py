@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 
 from riskgen.planning.plan import Plan
-from riskgen.planning.rules import rules_with
 from riskgen.runtime.gpus import visible_gpus
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.rules import rules_with
 from riskgen.study.pilot import most_pilot_images
 
 SMALL_MB, LIGHT_MB, NETWORK_MB, LATENT_MB = 1500, 3000, 8000, 20_000

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from riskgen.errors import UserError, suggest
-from riskgen.planning.graph import Graph
+from riskgen.steps.graph import Graph
 from riskgen.study.config import RESULTS
 
 EXHIBITS = ("tables", "figures")

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from riskgen.data.dataset import Dataset
 from riskgen.models.cards import BackboneCard, ClassifierCard
-from riskgen.planning.graph import Graph
 from riskgen.planning.resources import ON_GPU
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.graph import Graph
 from riskgen.study.image_limits import (
     AUDIT_SMALL_SIDE,
     AUDITED_IF_LARGE,

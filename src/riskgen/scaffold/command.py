@@ -20,9 +20,9 @@ from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.terminal import harmless
 from riskgen.runtime.user_code import place_in_user_code
 from riskgen.scaffold.draft import Draft, Entry
-from riskgen.stages.context import Limits
-from riskgen.stages.sources import attacked_size
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.attack.sources import attacked_size
+from riskgen.steps.context import Limits
 from riskgen.study.attacks import PHOTO_SIDE
 from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.config import RESULTS

@@ -18,6 +18,7 @@ from riskgen.study.schema import (
 )
 
 RESULTS = Path("results")
+INCEPTION_FILE = "inception-2015-12-05.pt"
 
 
 class Compute(Settings):

@@ -10,15 +10,15 @@ import pandas as pd
 
 from riskgen.data.verdicts import read_verdicts, verdict_files
 from riskgen.errors import UserError
-from riskgen.planning.graph import EMBEDDINGS, Graph
 from riskgen.planning.plan import make_plan
-from riskgen.planning.rules import PUBLISHING, RULES
 from riskgen.runtime.files import file_hash
 from riskgen.runtime.made import MADE, files_at, record_of, recorded_files
 from riskgen.runtime.store import journalled_images
 from riskgen.runtime.terminal import harmless
-from riskgen.stages.context import TRAINED, use_of_trained
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import TRAINED, use_of_trained
+from riskgen.steps.graph import EMBEDDINGS, Graph
+from riskgen.steps.rules import PUBLISHING, RULES
 from riskgen.workflow.last_run import last_study
 from riskgen.workflow.outdated import OUTDATED
 from riskgen.workflow.staleness import out_of_date

@@ -8,14 +8,14 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from riskgen.errors import UserError
-from riskgen.planning.graph import Graph
-from riskgen.planning.rules import PUBLISHING
 from riskgen.runtime.files import write_text
 from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.terminal import say
-from riskgen.stages.context import run_job
-from riskgen.stages.download import bytes_to_fetch, is_present, refill
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import run_job
+from riskgen.steps.data.download import bytes_to_fetch, is_present, refill
+from riskgen.steps.graph import Graph
+from riskgen.steps.rules import PUBLISHING
 from riskgen.study.backbones import other_backbones
 from riskgen.study.config import Compute
 from riskgen.study.tiny_autoencoders import WITHOUT_ONE

@@ -10,12 +10,12 @@ from pathlib import Path
 from types import FrameType
 
 from riskgen.errors import UserError, some
-from riskgen.planning.graph import Graph
 from riskgen.planning.phases import by_phase
 from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.terminal import harmless, say
 from riskgen.runtime.threads import wait_politely
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.graph import Graph
 from riskgen.workflow.downloads import hide_former_tokens, prepare_downloads
 from riskgen.workflow.log_handler import LogHandler
 from riskgen.workflow.outdated import set_aside_outdated

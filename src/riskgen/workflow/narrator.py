@@ -4,8 +4,8 @@ import threading
 import time
 from contextlib import suppress
 
-from riskgen.planning.graph import Graph
 from riskgen.runtime.terminal import say
+from riskgen.steps.graph import Graph
 from riskgen.workflow.display import Bars, Lines
 from riskgen.workflow.status import Agenda, Folder, overview_of, written_since
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from riskgen.planning.graph import Graph
-from riskgen.planning.rules import PUBLISHING, RULES
 from riskgen.runtime.files import remove
 from riskgen.runtime.made import record_made, recorded_files
+from riskgen.steps.graph import Graph
+from riskgen.steps.rules import PUBLISHING, RULES
 from riskgen.workflow.staleness import out_of_date
 from riskgen.workflow.users_files import (
     own_files,

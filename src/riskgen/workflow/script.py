@@ -20,8 +20,8 @@ from riskgen.runtime.files import remove, write_text
 from riskgen.runtime.gpus import one_gpu, visible_gpus
 from riskgen.runtime.terminal import harmless, say
 from riskgen.runtime.user_code import place_in_user_code
-from riskgen.stages.context import run_job
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.context import run_job
 from riskgen.study.config import Compute
 from riskgen.study.load import load_study, read_study_file
 from riskgen.workflow.client import Request

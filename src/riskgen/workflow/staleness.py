@@ -10,11 +10,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from riskgen.models.cards import ClassifierCard
-from riskgen.planning.graph import Graph
-from riskgen.planning.rules import RULES
 from riskgen.runtime.files import file_hash, signature
 from riskgen.runtime.seeds import fingerprint
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.graph import Graph
+from riskgen.steps.rules import RULES
 from riskgen.workflow.status import Folder
 
 PACKAGE = Path(__file__).parents[1]

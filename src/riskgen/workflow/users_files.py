@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from riskgen.planning.graph import Graph
 from riskgen.runtime.files import atomic, file_hash
 from riskgen.runtime.made import files_at, recorded_files
 from riskgen.runtime.recommended import keep_recommended
-from riskgen.stages.context import TRAINED
+from riskgen.steps.context import TRAINED
+from riskgen.steps.graph import Graph
 from riskgen.workflow.status import Folder
 
 KEPT, SNAKEMAKES_MARK = "kept", ".snakemake_timestamp"

@@ -21,10 +21,10 @@ from typing import NoReturn
 
 from threadpoolctl import threadpool_limits
 
-from riskgen.planning.graph import Graph
 from riskgen.planning.plan import Plan
 from riskgen.planning.resources import ON_GPU
-from riskgen.study import jobs
+from riskgen.steps import jobs
+from riskgen.steps.graph import Graph
 from riskgen.workflow.client import SERVER, TAKEN, Request
 from riskgen.workflow.script import end_after, hide_unused_cards, plan_of, run_request
 from riskgen.workflow.staleness import code_hashes
@@ -47,7 +47,7 @@ BY_JOB: dict[type[jobs.Job], list[str]] = {
     jobs.AuditJudge: ["scipy.stats"],
     jobs.EmbedReal: ["sklearn.decomposition", "sklearn.linear_model", "sklearn.model_selection"],
     jobs.Summarise: ["scipy.stats"],
-    jobs.Draw: ["riskgen.reporting.figures"],
+    jobs.Draw: ["riskgen.steps.report.figures"],
 }
 
 
@@ -141,7 +141,7 @@ def _use_threads(threads: int) -> None:
 def _imports(graph: Graph, pending: Collection[Path]) -> Iterator[str]:
     for output in pending:
         job = graph.nodes[output].job
-        yield f"riskgen.stages.{job.stage.partition(':')[0]}"
+        yield f"riskgen.steps.{job.function.partition(':')[0]}"
         method = job.row.info.function.partition(":")[0] if isinstance(job, jobs.Shard) else ""
         for used in (job, *(graph.nodes[each].job for each in graph.inputs(output))):
             if isinstance(used, jobs.Prepare) and graph.nodes[output].rule in ON_GPU:

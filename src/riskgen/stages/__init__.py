@@ -1,1 +1,0 @@
-"""The body of each workflow rule: a function (job, context) that reads and writes files."""

@@ -1,0 +1,1 @@
+"""These steps alter real images, as TAIGen does."""

@@ -1,0 +1,1 @@
+"""These steps fetch files and index datasets."""

@@ -1,0 +1,1 @@
+"""These steps generate new images, as RiskyDiff does."""

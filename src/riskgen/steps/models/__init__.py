@@ -1,0 +1,1 @@
+"""These steps open, train and check classifiers and backbones."""

@@ -1,0 +1,1 @@
+"""These steps look into the real images and test the judge."""

@@ -1,0 +1,1 @@
+"""These steps write the tables, the figures and the report."""

@@ -1,0 +1,109 @@
+"""Jobs that write the tables, the figures and the report."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from riskgen.steps.job import Job
+from riskgen.steps.real.jobs import (
+    Diagnosis,
+)
+from riskgen.steps.retrain.jobs import Run
+from riskgen.steps.score.jobs import (
+    Result,
+    Sweep,
+)
+from riskgen.study.exhibits import FigureSpec, TableSpec
+
+
+class Summarise(Job):
+    function = "report.collect:summarise"
+    version = 2
+    data: dict[str, Path]  # by classifier
+    classifiers: dict[str, tuple[Path, Path]]  # card and predictions
+    runs: list[Run]
+
+
+class Provenance(Job):
+    function = "report.collect:provenance"
+    study: dict[str, Any]
+    datasets: dict[str, Path]
+    classifiers: dict[str, Path]
+    backbones: dict[str, Path]
+    pilots: dict[str, Path]
+    code: list[Path]
+    manifests: list[Path]
+
+
+class Cell(BaseModel):
+    """Where a table finds one figure. With no files, it was not run."""
+
+    files: list[Path] = []
+    measure: str
+    classifier: str = ""
+    recipe: str | None = None
+
+
+class Tabulate(Job):
+    function = "report.exhibit:tabulate"
+    version = 3
+    name: str
+    title: str
+    miniature: bool
+    spec: TableSpec | None = None
+    cells: list[list[Cell]] = []
+    detailed: bool = False
+    published: Path | None = None
+    feature_label: str | None = None
+    classifiers: dict[str, tuple[Path, Path]] = {}  # card and predictions
+    data: dict[str, Path] = {}  # of those classifiers
+    runs: list[Run] = []
+    audits: dict[str, Path] = {}  # by dataset
+
+
+class Panel(BaseModel):
+    label: str
+    result: Result
+    classifier: Path
+    inspection: Path | None = None
+
+
+class Draw(Job):
+    function = "report.exhibit:draw"
+    version = 2
+    title: str
+    kind: str
+    miniature: bool
+    spec: FigureSpec | None = None
+    panels: list[Panel] = []
+    table: Path | None = None
+
+
+class Model(BaseModel):
+    """Where the report finds what every study knows of a classifier."""
+
+    dataset: str
+    data: Path
+    predictions: Path
+    audit: Path | None  # of that dataset's judge
+
+
+class Report(Job):
+    function = "report.exhibit:report"
+    version = 3
+    study: str
+    miniature: bool
+    results: list[Result]
+    later_rounds: list[Result]
+    models: dict[str, Model]
+    diagnoses: dict[str, Diagnosis]
+    sweeps: list[Sweep]
+    classifiers: dict[str, Path]
+    runs: list[Run]
+    verdicts: list[Path]
+    tables: list[Path]
+    figures: dict[str, Path]
+    scale_figure: Path | None
+    provenance: Path
+    summary: Path

@@ -1,0 +1,1 @@
+"""These steps train a target again."""

@@ -1,0 +1,138 @@
+"""Plans retraining: a run for each target, arm and seed, and the rounds that lead up to it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from riskgen.errors import UserError
+from riskgen.runtime.seeds import derive_seed
+from riskgen.steps import jobs
+from riskgen.steps.experiments import Experiments, code_of
+from riskgen.steps.graph import slug
+from riskgen.steps.real.plan import diagnosed_images
+from riskgen.study.conditions import Conditions
+from riskgen.study.experiments import Retraining
+
+
+def plan_retraining(experiments: Experiments) -> list[jobs.Run]:
+    assets = experiments.assets
+    runs: list[jobs.Run] = []
+    for name, experiment in assets.study.experiments.items():
+        settings = experiment.retrain
+        own = [each for each in experiments.results if each.experiment == name]
+        if not settings or not own:
+            continue
+        checked = assets.judge(str(experiment.dataset)) or assets.verdicts
+        own = [each for each in own if each.method in (settings.methods or [each.method])]
+        if settings.keep != "all" and not checked and not all(map(_is_conditions, own)):
+            raise UserError(f"experiments.{name}.retrain: with no judge, set `keep: all`.")
+        for target in settings.targets or experiment.targets:
+            if not assets.study.classifiers[target].can_be_trained:
+                raise UserError(
+                    f"experiments.{name}.retrain: '{target}' is an ONNX model, which cannot be "
+                    "trained. Remove `retrain`, or give the model that it was exported from."
+                )
+            results = [each for each in own if each.target == target]
+            runs += _runs(experiments, name, target, settings, results)
+    return runs
+
+
+def _runs(
+    experiments: Experiments,
+    experiment: str,
+    target: str,
+    settings: Retraining,
+    results: list[jobs.Result],
+) -> Iterator[jobs.Run]:
+    assets, swept = experiments.assets, _swept(experiments, target)
+    spec = assets.study.classifiers[target]
+    has_unlabelled = settings.unlabelled and bool(
+        assets.study.datasets[str(spec.dataset)].unlabelled
+    )
+    judged = assets.judged(str(spec.dataset)) if has_unlabelled or assets.study.diagnoses else None
+    original = jobs.Retrain(
+        base=assets.preparation(target, spec),
+        classifier=assets.classifier(target),
+        checked=assets.predictions(target),
+        start=settings.start,
+        recipe=settings.train,
+        seed=derive_seed(assets.study.seed, target, "rounds"),
+        unlabelled=has_unlabelled,
+        judged=judged,
+        diagnosis=diagnosed_images(assets, target) if judged else None,
+    )
+    arms: dict[str, dict[str, object]] = {"original": {}} if settings.original else {}
+    # A probe trains on fixed features, so there are no images to mix.
+    if settings.mixup and not original.base.spec.traits.frozen_trunk:
+        arms["mixup"] = {"mixup": settings.mixup}
+    if settings.trivialaugment:
+        arms["trivialaugment"] = {"trivialaugment": True}
+    made = [each for each in results if not _is_conditions(each)]
+    for method, added in _rounds(experiments, original, settings, made).items():
+        arms[method] = {"added": added}
+    for each in filter(_is_conditions, results):
+        arms[each.method] = {"conditions": swept[each.experiment, each.method]}
+    if settings.real:
+        arms["real"] = {"real": settings.real}
+    # All of a target's runs take one test, so that any of them can be recommended.
+    original = original.model_copy(update={"tested_under": next(iter(swept.values()), None)})
+    untrained: dict[str, object] = {
+        "start": None,
+        "recipe": {},
+        "unlabelled": False,
+        "judged": None,
+        "diagnosis": None,
+        "untouched": True,
+    }
+    as_it_came = original.model_copy(update=untrained)
+    untouched = assets.graph.add("retrain", slug(target, "untouched"), as_it_came)
+    run = partial(jobs.Run, experiment=experiment, target=target)
+    for seed in range(settings.seeds):
+        yield run(augmentation="untouched", seed=seed, folder=untouched)
+    controls = {each.method: each.control for each in results if each.control in arms}
+    for arm, changes in arms.items():
+        for seed in range(settings.seeds):
+            # The same in every arm, so that arms are compared in pairs.
+            paired = {"seed": derive_seed(assets.study.seed, target, seed)}
+            job = original.model_copy(update=changes | paired)
+            folder = assets.graph.add("retrain", slug(experiment, target, arm, seed), job)
+            yield run(augmentation=arm, control=controls.get(arm), seed=seed, folder=folder)
+
+
+def _is_conditions(result: jobs.Result) -> bool:
+    """Those are cheap enough to draw afresh in every step, so no images are made for training."""
+    return isinstance(result.row.settings, Conditions)
+
+
+def _swept(experiments: Experiments, target: str) -> dict[tuple[str, str], jobs.Swept]:
+    """The target's `conditions` rows, by experiment and name."""
+    found = {}
+    for each in (each for each in experiments.sweeps if each.target == target):
+        row = experiments.study.experiments[each.experiment].methods[each.method]
+        swept = jobs.Swept(settings=row.settings, code=code_of(row), folder=each.folder)
+        found[each.experiment, each.method] = swept
+    return found
+
+
+def _rounds(
+    experiments: Experiments, original: jobs.Retrain, settings: Retraining, first: list[jobs.Result]
+) -> dict[str, list[jobs.Additions]]:
+    """What each method adds. A later round's target has been trained on the earlier rounds."""
+    added: dict[str, list[jobs.Additions]] = {each.method: [] for each in first}
+    results = [
+        experiments.later_round(each, each.target, 0) if each.row.info.kind == "attack" else each
+        for each in first
+    ]
+    for number in range(settings.rounds):
+        if number:
+            results = []
+            for each in first:
+                name = f"{each.target} after round {number} of {each.experiment}: {each.method}"
+                job = original.model_copy(update={"added": added[each.method], "becomes": name})
+                experiments.assets.add_retrained(name, job)
+                results.append(experiments.later_round(each, name, number))
+        offers = [(each.measures, each.target) for each in results]
+        most = settings.images and len(range(number, settings.images, settings.rounds))
+        for arm, each in enumerate(first):
+            chosen = jobs.Additions(offers=offers, arm=arm, keep=settings.keep, most=most)
+            added[each.method] = [*added[each.method], chosen]
+    return added

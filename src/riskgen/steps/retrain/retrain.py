@@ -1,0 +1,145 @@
+"""One arm of retraining: train a target again with images added, and test it."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from riskgen.data.dataset import Dataset
+from riskgen.errors import UserError
+from riskgen.models.cards import ClassifierCard
+from riskgen.models.checkpoints import save_weights
+from riskgen.models.classifier import Classifier
+from riskgen.models.networks import build_untrained, trainable
+from riskgen.models.saving import WEIGHTS_FILE, save_as_loaded
+from riskgen.runtime.files import file_hash
+from riskgen.runtime.seeds import fingerprint
+from riskgen.steps import jobs
+from riskgen.steps.attack.sources import size_before_enlarging
+from riskgen.steps.context import Context
+from riskgen.steps.models.classifiers import own_recipe, train_or_reuse
+from riskgen.steps.models.opening import open_classifier
+from riskgen.steps.models.predict import classify
+from riskgen.steps.report.records import marked
+from riskgen.steps.retrain.training_data import added_images, training_data
+from riskgen.steps.retrain.under_conditions import answers_under, surviving_severities
+from riskgen.study.training import Training
+from riskgen.training.balance import Balance
+from riskgen.training.conditions import changed_at_random
+from riskgen.training.trivial_augment import trivially_augmented
+
+
+def retrain(job: jobs.Retrain, context: Context) -> None:
+    data, original = Dataset.load(job.base.data), ClassifierCard.read(job.classifier)
+    if not original.can_be_trained:
+        raise UserError(f"'{original.name}' is frozen, so it cannot be trained. Remove `retrain`.")
+    context.draft.mkdir()
+    hardware = context.hardware
+    if job.untouched:
+        _record(pd.read_parquet(job.checked), data, context.draft, added=0, weights="")
+        if job.tested_under:
+            _test_under(job.tested_under, Classifier.load(job.classifier, hardware), data, context)
+        return
+    added = added_images(job, data)
+    classifier = _trained(job, original, data, added, context)
+    if job.becomes:
+        save_weights(trainable(classifier.network), weights := context.draft / WEIGHTS_FILE)
+        original.name, original.network.weights = job.becomes, context.output / WEIGHTS_FILE
+        original.sha256 = fingerprint(original.sha256, file_hash(weights))
+        original.trained_here = True
+        original.write(context.draft)
+        return
+
+    # First, since a file in half precision rounds the weights that are then tested.
+    saved = save_as_loaded(classifier.network, original.network, context.draft)
+    # A split at a time, as `riskgen test` takes them: a close answer can turn with its batch.
+    splits = (data.rows(split) for split in ("val", "test", "unseen"))
+    records = pd.concat(classify(classifier, rows, hardware) for rows in splits if len(rows))
+    _record(records, data, context.draft, len(added), saved)
+    if job.tested_under:
+        _test_under(job.tested_under, classifier, data, context)
+    added.filter(["file", "label"] if job.added else ["id", "label"]).to_csv(
+        context.draft / "added.csv", index=False
+    )
+
+
+def _trained(
+    job: jobs.Retrain,
+    original: ClassifierCard,
+    data: Dataset,
+    added: pd.DataFrame,
+    context: Context,
+) -> Classifier:
+    classifier, start, recipe = _starting_point(job, original, data, context)
+    recipe = recipe.changed_by(job.recipe)
+    recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
+    rows, soft_labels = training_data(job, data, recipe)
+    if soft_labels is not None:
+        start = fingerprint(start, hashlib.sha256(soft_labels.round(2).tobytes()).hexdigest())
+    alter: Callable[[Tensor], Tensor] | None = None
+    file_size = None
+    if job.trivialaugment:
+        alter, start = trivially_augmented, fingerprint(start, "trivialaugment")
+    if job.conditions:
+        severities = surviving_severities(job.conditions)
+        alter = partial(changed_at_random, severities=severities)
+        code = map(file_hash, job.conditions.code)
+        start = fingerprint(start, severities, *code)
+        if file_size := size_before_enlarging(data.card, classifier.view):
+            start = fingerprint(start, file_size)
+    # A model that the study trained has the balance that its own recipe gives again.
+    balance = None
+    if job.start == "finetune" or not original.trained_here:
+        target, labelled = Classifier.load(job.classifier, context.hardware), data.rows("train")
+        balance = Balance(target, labelled, data.rows("val"), context.hardware)
+        start = fingerprint(start, "balanced")
+    train_or_reuse(
+        classifier,
+        start,
+        data,
+        rows,
+        recipe,
+        job.seed,
+        context,
+        job.version,
+        added=added,
+        soft_labels=soft_labels,
+        balance=balance,
+        alter=alter,
+        file_size=file_size,
+    )
+    return classifier
+
+
+def _test_under(swept: jobs.Swept, classifier: Classifier, data: Dataset, context: Context) -> None:
+    answers = answers_under(classifier, data, surviving_severities(swept), context.hardware)
+    answers.to_parquet(context.draft / "conditions.parquet")
+
+
+def _record(answers: pd.DataFrame, data: Dataset, folder: Path, added: int, weights: str) -> None:
+    """Save each image's outcome, for pairing, and the accuracy on each split that measures."""
+    answers = marked(answers[answers["split"] != "train"], data)
+    answers.to_parquet(folder / "answers.parquet")
+    tested = answers[answers["split"] != "val"].groupby("split")["right"]
+    results = tested.agg(accuracy="mean", images="size").assign(added=added, weights=weights)
+    results.to_csv(folder / "accuracy.csv")
+
+
+def _starting_point(
+    job: jobs.Retrain, original: ClassifierCard, data: Dataset, context: Context
+) -> tuple[Classifier, str, Training]:
+    """The network to train, a hash of how it starts, and the recipe that suits that start."""
+    start = job.start or ("afresh" if original.trained_here else "finetune")
+    if start == "finetune":
+        classifier = Classifier.load(job.classifier, context.hardware)
+        return classifier, original.sha256, Training(recipe="refine")
+    if original.trained_here:
+        classifier, card = open_classifier(job.base, data, job.seed, context)
+        return classifier, card.sha256, own_recipe(job.base, card.network) or Training()
+    torch.manual_seed(job.seed)
+    classifier = Classifier(build_untrained(original.network), original.conventions)
+    return classifier.on(context.hardware), fingerprint(start, original.sha256), Training()

@@ -1,0 +1,1 @@
+"""These steps read images back and measure them."""
