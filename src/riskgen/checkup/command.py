@@ -15,7 +15,7 @@ import torch
 from riskgen.checkup.rehearsal import Rehearsal
 from riskgen.checkup.samples import SPARE, cut_down, read_dataset
 from riskgen.checkup.timing import learn_from
-from riskgen.checkup.trials import MOST_IMAGES, Trials, cut_short, smaller
+from riskgen.checkup.trials import MOST_IMAGES, TRAINING_STEPS, Trials, smaller
 from riskgen.data.dataset import Dataset
 from riskgen.data.verdicts import verdict_files
 from riskgen.errors import UserError
@@ -24,11 +24,11 @@ from riskgen.planning.costs import Costs
 from riskgen.planning.phases import by_phase
 from riskgen.planning.plan import Plan, make_plan
 from riskgen.planning.targets import asked_for
-from riskgen.planning.workload import PASS, READ, START, Kind
 from riskgen.runtime.cuda import require_gpus
 from riskgen.runtime.terminal import duration, harmless
 from riskgen.steps import jobs
 from riskgen.steps.graph import Graph
+from riskgen.steps.work import PASS, READ, START, Kind
 from riskgen.study.backbones import other_backbones
 from riskgen.study.config import RESULTS, Study
 from riskgen.workflow.downloads import download_sizes
@@ -127,7 +127,7 @@ class Checkup:
             folder = self.whole.assets.classifier(name)
             # A probe's training reads all of its images, however few its steps.
             if folder in self.needed and not self.study.classifiers[name].traits.frozen_trunk:
-                job = cut_short(self.graph.nodes[folder].job)
+                job = self.graph.nodes[folder].job.cut_short(TRAINING_STEPS)
                 card = ClassifierCard.read(self.whole.run(folder, job))
                 found = NOT_TRAINED if card.trained_here else self._accuracy(name)
                 say(f"Classifier {name}: {found}", card.notes)

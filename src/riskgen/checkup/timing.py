@@ -13,12 +13,13 @@ from riskgen.data.dataset import Dataset
 from riskgen.data.loader import Images
 from riskgen.models.classifier import Classifier
 from riskgen.planning.costs import Costs
-from riskgen.planning.workload import DENOISE, MAKE, NAME, PASS, RULE, TRAIN, Kind, Work, Workload
+from riskgen.planning.workload import Workload
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.tensors import to_tensor
 from riskgen.steps import jobs
 from riskgen.steps.generate.shard_models import load_purifier
+from riskgen.steps.work import DENOISE, MAKE, NAME, PASS, RULE, TRAIN, Kind, Work
 from riskgen.study.training import Training
 from riskgen.training.classifiers import train_classifier
 

@@ -14,7 +14,7 @@ from riskgen.steps.context import Limits
 from riskgen.study.config import Study
 from riskgen.study.experiments import MAX_SAMPLES
 
-MOST_IMAGES, TRAINING_STEPS, PILOT_IMAGES = 64, 2, 2
+MOST_IMAGES, TRAINING_STEPS = 64, 2
 # A first batch pays for warming up, which matters only where the batch is this quick.
 QUICK_SECONDS = 1.0
 ONE_BATCH = Limits(batches=1)
@@ -49,11 +49,11 @@ class Trials:
         if isinstance(node.job, jobs.Shard):
             self._time_a_batch(output, node.job)
         else:
-            self.graph.nodes[output] = node._replace(job=cut_short(node.job))
+            self.graph.nodes[output] = node._replace(job=node.job.cut_short(TRAINING_STEPS))
             self.rehearsal.run(output)
 
     def _time_a_batch(self, output: Path, job: jobs.Shard) -> None:
-        shard, factor = _shortened(job)
+        shard, factor = job.shortened()
         self.rehearsal.run(output, shard, limits=ONE_BATCH)
         progress = Progress.read(output)
         assert progress and progress.made
@@ -66,43 +66,3 @@ class Trials:
             )
         self.seconds_an_image[Path(job.store).name] = factor * progress.seconds / progress.made
         pd.read_parquet(output)[: self._images].to_parquet(output)
-
-
-def cut_short(job: jobs.Job, steps: int = TRAINING_STEPS) -> jobs.Job:
-    changes: dict[str, Any] = {}
-    match job:
-        case jobs.Prepare():
-            own, usual = (
-                recipe and recipe.model_copy(update={"steps": steps})
-                for recipe in (job.spec.train, job.usual_recipe)
-            )
-            changes = {"spec": job.spec.model_copy(update={"train": own}), "usual_recipe": usual}
-        case jobs.Retrain():
-            changes = {"base": cut_short(job.base), "recipe": job.recipe | {"steps": steps}}
-        case jobs.TrainBackbone():
-            changes = {"settings": job.settings.model_copy(update={"steps": 1})}
-        case jobs.Predict():
-            # A ready-made model has been tested on more images, and any other is not trained yet.
-            changes = {"min_accuracy": 0.0, "check_class_order": False}
-        case jobs.RunPilot():
-            shard = _shortened(job.shard)[0]
-            shard.row = shard.row.changed(pilot_images=PILOT_IMAGES)
-            changes = {"shard": shard}
-        case jobs.Inspect():
-            changes = {"shard": _shortened(job.shard)[0], "images": 1}
-        case jobs.SweepConditions():
-            shorter = job.settings.model_copy(update=job.settings.shortened(defended=False)[0])
-            changes = {"count": 1, "settings": shorter}
-        case jobs.Score() if job.purifier:
-            changes = {"purifier": job.purifier.model_copy(update={"t": 1})}
-    return job.model_copy(update=changes)
-
-
-def _shortened(job: jobs.Shard) -> tuple[jobs.Shard, float]:
-    """Return a quick form of the shard, and how many times longer the full one takes an image."""
-    shorter, factor = job.row.settings.shortened(bool(job.purifier))
-    changes: dict[str, Any] = {"row": job.row.changed(**shorter)}
-    if job.purifier:
-        changes["purifier"] = job.purifier.model_copy(update={"t": 1})
-        factor *= job.purifier.t
-    return job.model_copy(update=changes), factor

@@ -7,7 +7,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from riskgen.planning.resources import Requests
-from riskgen.planning.workload import DENOISE, NAME, PASS, START, Kind, Work, Workload
+from riskgen.planning.workload import Workload
+from riskgen.steps.work import DENOISE, NAME, PASS, START, Kind, Work
 
 # A guess counts for as much as this many seconds of measured work.
 GUESS_WEIGHT = 2.0

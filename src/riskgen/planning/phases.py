@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from riskgen.steps.graph import Graph
-from riskgen.steps.rules import RULES, Phase
+from riskgen.steps.rule import Phase
+from riskgen.steps.rules import RULES
 
 
 def by_phase(graph: Graph, outputs: Iterable[Path]) -> dict[Phase, list[Path]]:

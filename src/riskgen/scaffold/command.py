@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from riskgen.checkup.rehearsal import Rehearsal
-from riskgen.checkup.trials import cut_short
 from riskgen.data.dataset import Dataset
 from riskgen.data.splits import MIN_PER_CLASS_TO_DIVIDE
 from riskgen.errors import UserError, some
@@ -173,7 +172,7 @@ def _made(rehearsal: Rehearsal, target: Path) -> Path:
     if sizes := download_sizes(graph, [target]):
         print(harmless(sizes), flush=True)
     for output in graph.needed([target]):
-        job = cut_short(graph.nodes[output].job, steps=1)
+        job = graph.nodes[output].job.cut_short(steps=1)
         if isinstance(job, jobs.Prepare):
             job.chooses = True
         rehearsal.run(output, job, limits=A_SAMPLE)

@@ -1,6 +1,7 @@
 """Gathers the jobs of all steps, so that code which deals with several can name them alike."""
 
 # ruff: noqa: F403
+from riskgen.steps.attack.jobs import *
 from riskgen.steps.data.jobs import *
 from riskgen.steps.generate.jobs import *
 from riskgen.steps.job import *

@@ -37,18 +37,6 @@ ENTRY = (
     "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
     "from riskgen.workflow.warm import serve; serve()"
 )
-# What the stages import only when they need it.
-BY_JOB: dict[type[jobs.Job], list[str]] = {
-    jobs.Shard: ["riskgen.methods.{method}"],
-    jobs.OpenBackbone: ["riskgen.models.ddpm", "riskgen.models.unclip"],
-    jobs.Prepare: ["scipy.optimize", "scipy.special"],
-    jobs.Score: ["torchmetrics.functional.image"],
-    jobs.Measure: ["scipy.stats"],
-    jobs.AuditJudge: ["scipy.stats"],
-    jobs.EmbedReal: ["sklearn.decomposition", "sklearn.linear_model", "sklearn.model_selection"],
-    jobs.Summarise: ["scipy.stats"],
-    jobs.Draw: ["riskgen.steps.report.figures"],
-}
 
 
 def starts_cold(job: jobs.Job) -> bool:
@@ -142,9 +130,7 @@ def _imports(graph: Graph, pending: Collection[Path]) -> Iterator[str]:
     for output in pending:
         job = graph.nodes[output].job
         yield f"riskgen.steps.{job.function.partition(':')[0]}"
-        method = job.row.info.function.partition(":")[0] if isinstance(job, jobs.Shard) else ""
-        for used in (job, *(graph.nodes[each].job for each in graph.inputs(output))):
-            if isinstance(used, jobs.Prepare) and graph.nodes[output].rule in ON_GPU:
-                yield from used.spec.traits.imports
-            if used is job or isinstance(used, jobs.OpenBackbone):
-                yield from (name.format(method=method) for name in BY_JOB.get(type(used), []))
+        yield from job.imports
+        if graph.nodes[output].rule in ON_GPU | {"open_backbone"}:
+            for each in (output, *graph.inputs(output)):
+                yield from graph.nodes[each].job.model_imports

@@ -21,7 +21,7 @@ from riskgen.study.attacks import Taigen
 def inspect(job: jobs.Inspect, context: Context) -> None:
     hardware, shard = context.hardware, job.shard
     _, samples = shard_samples(shard)
-    batch = batch_of(samples, range(min(job.images, len(samples.ids))), shard.seed, hardware)
+    batch = batch_of(samples, range(min(job.count, len(samples.ids))), shard.seed, hardware)
     if job.kind == "gradcam":
         assert shard.classifier
         classifier = Classifier.load(shard.classifier, hardware)

@@ -1,17 +1,52 @@
-"""Jobs that choose what a method starts from, and run it."""
+"""Describes the jobs that choose what a generator starts from, and that run any method."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
 from riskgen.steps.job import Job
+from riskgen.steps.rule import Phase, Rule
+from riskgen.steps.work import DENOISE, Units
 from riskgen.study.experiments import MethodRow
 from riskgen.study.method_settings import Choosing
+from riskgen.study.pilot import most_pilot_images
+
+if TYPE_CHECKING:
+    from riskgen.planning.workload import Workload
+    from riskgen.steps.graph import Graph
+
+# Guesses for an older GPU: an image of a published method, and one call of a small DDPM.
+SECONDS_AN_IMAGE, SECONDS_A_CALL = 15, 0.015
+UNKNOWN_IMAGES, TRIED_PILOT_IMAGES = 10_000, 2
+
+
+class Embed(Job):
+    function = "generate.embed:embed_images"
+    rules = {"embed_images": Rule(Phase.MAKING, "work/embeddings/{name}.npy", "dataset")}
+    backbone: Path
+    data: Path
+
+    def work(self, load: "Workload", output: Path) -> Units:
+        return [(load.kind(DENOISE, self.backbone), load.validation(self.data) / 4)]
+
+
+class EmbedText(Job):
+    function = "generate.embed:embed_text"
+    rules = {"embed_text": Rule(Phase.MAKING, "work/text-embeddings/{name}.npz", "network")}
+    backbone: Path
+    data: Path
+    clip_model: str | None
+    clip_weights: Path | None
+
+    @property
+    def holds_a_large_model(self) -> bool:
+        return True
 
 
 class Screen(Job):
     function = "generate.screen:screen"
+    rules = {"screen": Rule(Phase.MAKING, "work/starts/{name}/", "dataset")}
     data: Path
     backbone: Path
     sources: tuple[str, ...]
@@ -24,16 +59,6 @@ class Screen(Job):
     seed: int
 
 
-class PickSources(Job):
-    function = "attack.sources:pick_sources"
-    data: Path
-    classifier: Path
-    split: Literal["test", "train"] = "test"
-    count: int
-    evenly: bool = False  # as many of each class, rather than in the data's proportions
-    store: str  # the folder of source images; not an input
-
-
 class Purify(BaseModel):
     backbone: Path
     t: int
@@ -41,6 +66,10 @@ class Purify(BaseModel):
 
 class Shard(Job):
     function = "generate.shards:run_shard"
+    rules = {
+        "generate": Rule(Phase.MAKING, "work/generated/{name}.parquet", "network"),
+        "attack": Rule(Phase.MAKING, "work/attacked/{name}.parquet", "network"),
+    }
     row: MethodRow
     code: list[Path] = []  # a user's own method, and what it imports
     store: str  # the folder of images; not an input
@@ -61,17 +90,59 @@ class Shard(Job):
     purifier: Purify | None = None
     pilot: Path | None = None
 
+    @property
+    def model_imports(self) -> tuple[str, ...]:
+        return (f"riskgen.methods.{self.row.info.function.partition(':')[0]}",)
+
+    @property
+    def holds_a_large_model(self) -> bool:
+        return bool(self.backbone) and self.row.info.needs != "pixels"
+
+    def work(self, load: "Workload", output: Path) -> Units:
+        if self.sources:
+            count = len(range(load.sources(self.sources))[self.start : self.stop])
+        else:
+            count = self.planned or len(load.card(self.data).labels) * (self.per_category or 0)
+        return [(load.images_of(self), count)]
+
+    def images_in_hand(self, graph: "Graph") -> int:
+        return self.planned or UNKNOWN_IMAGES
+
+    def seconds_allowed(self, graph: "Graph") -> float:
+        seconds = self.images_in_hand(graph) * SECONDS_AN_IMAGE * self.row.info.cost
+        if self.purifier:
+            calls = self.row.settings.purifications() * self.purifier.t
+            seconds += calls * SECONDS_A_CALL * (1 + self.images_in_hand(graph) / 20)
+        return seconds
+
+    def shortened(self) -> tuple[Self, float]:
+        """Return a quick form of it, and how many times longer the full one takes an image."""
+        shorter, factor = self.row.settings.shortened(bool(self.purifier))
+        changes: dict[str, Any] = {"row": self.row.changed(**shorter)}
+        if self.purifier:
+            changes["purifier"] = self.purifier.model_copy(update={"t": 1})
+            factor *= self.purifier.t
+        return self.model_copy(update=changes), factor
+
 
 class RunPilot(Job):
     function = "generate.pilot:pilot"
+    rules = {"pilot": Rule(Phase.MAKING, "work/pilots/{name}.json", "network")}
     shard: Shard
     screen: Screen
     judge: Path | None
 
+    @property
+    def holds_a_large_model(self) -> bool:
+        return True
 
-class Inspect(Job):
-    function = "attack.inspect:inspect"
-    kind: str
-    images: int
-    shard: Shard
-    scores: Path
+    def work(self, load: "Workload", output: Path) -> Units:
+        return [(load.images_of(self.shard), most_pilot_images(self.shard.row))]
+
+    def seconds_allowed(self, graph: "Graph") -> float:
+        return most_pilot_images(self.shard.row) * SECONDS_AN_IMAGE
+
+    def cut_short(self, steps: int) -> Self:
+        shard = self.shard.shortened()[0]
+        shard.row = shard.row.changed(pilot_images=TRIED_PILOT_IMAGES)
+        return self.model_copy(update={"shard": shard})

@@ -1,4 +1,4 @@
-"""The study's records in one place: samples.csv, retraining.csv, the summary and provenance."""
+"""Writes summary.json and provenance.json."""
 
 import json
 import platform
@@ -9,14 +9,11 @@ from typing import Any
 import pandas as pd
 
 from riskgen.data.dataset import Dataset
-from riskgen.data.spreadsheet import without_formulas
-from riskgen.data.verdicts import Shown, verdicts_in
 from riskgen.models.cards import BackboneCard, ClassifierCard
 from riskgen.runtime.files import content_hash
 from riskgen.runtime.secrets import without_secrets
 from riskgen.steps import jobs
 from riskgen.steps.context import Context
-from riskgen.steps.report.records import retraining_records, sample_records
 from riskgen.steps.report.summary import summary_of
 from riskgen.study.pilot import Pilot
 
@@ -25,31 +22,6 @@ PACKAGES = (
     *("riskgen", "snakemake", "torch", "torchvision", "diffusers", "transformers", "timm"),
     *("open_clip_torch", "clean-fid", "pyautoattack", "numpy", "pandas", "pillow", "scipy"),
 )
-SAMPLE_COLUMNS = [
-    *("experiment", "method", "target", "sample_id", "file", "source_id", "label", "classifier"),
-    *("prediction", "judge", "psnr", "linf", "seconds", "ssim", "recipe", "label_name"),
-    *("prediction_name", "source_file", "screening", "zero_gradients", "sha256"),
-    *("verdict", "verified", "copy_of", "lasting", "shared", "source_prediction"),
-    *("condition", "severity"),
-]
-
-
-def collect_samples(job: jobs.CollectSamples, context: Context) -> None:
-    root = f"{context.output.parent}/"
-    shown: dict[str, str] = {}
-    with context.draft.open("w", encoding="utf-8", newline="") as stream:
-        pd.DataFrame(columns=SAMPLE_COLUMNS).to_csv(stream, index=False)
-        for result in job.results:
-            rows = sample_records(result, job.classifiers).reindex(columns=SAMPLE_COLUMNS)
-            for column in ("file", "source_file"):
-                rows[column] = rows[column].str.removeprefix(root)
-            without_formulas(rows).to_csv(stream, index=False, header=False)
-            shown |= verdicts_in(rows)
-    Shown.record(context.output.parent, context.output, context.draft, shown)
-
-
-def collect_retraining(job: jobs.CollectRetraining, context: Context) -> None:
-    without_formulas(retraining_records(job.runs)).to_csv(context.draft, index=False)
 
 
 def summarise(job: jobs.Summarise, context: Context) -> None:

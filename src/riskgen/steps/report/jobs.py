@@ -1,25 +1,31 @@
-"""Jobs that write the tables, the figures and the report."""
+"""Describes the jobs that write the tables, the figures and the report."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from riskgen.steps.attack.jobs import Sweep
 from riskgen.steps.job import Job
 from riskgen.steps.real.jobs import (
     Diagnosis,
 )
 from riskgen.steps.retrain.jobs import Run
+from riskgen.steps.rule import Phase, Rule
 from riskgen.steps.score.jobs import (
     Result,
-    Sweep,
+    largest_set,
 )
 from riskgen.study.exhibits import FigureSpec, TableSpec
+
+if TYPE_CHECKING:
+    from riskgen.steps.graph import Graph
 
 
 class Summarise(Job):
     function = "report.collect:summarise"
-    version = 2
+    rules = {"summary": Rule(Phase.REPORT, "summary.json", published=True)}
+    imports = ("scipy.stats", "scipy.signal")
     data: dict[str, Path]  # by classifier
     classifiers: dict[str, tuple[Path, Path]]  # card and predictions
     runs: list[Run]
@@ -27,6 +33,7 @@ class Summarise(Job):
 
 class Provenance(Job):
     function = "report.collect:provenance"
+    rules = {"provenance": Rule(Phase.REPORT, "provenance.json", published=True)}
     study: dict[str, Any]
     datasets: dict[str, Path]
     classifiers: dict[str, Path]
@@ -47,7 +54,11 @@ class Cell(BaseModel):
 
 class Tabulate(Job):
     function = "report.exhibit:tabulate"
-    version = 3
+    rules = {
+        "table": Rule(
+            Phase.REPORT, "tables/{name}.csv", published=True, other_forms=(".md", ".tex")
+        )
+    }
     name: str
     title: str
     miniature: bool
@@ -71,7 +82,10 @@ class Panel(BaseModel):
 
 class Draw(Job):
     function = "report.exhibit:draw"
-    version = 2
+    rules = {
+        "figure": Rule(Phase.REPORT, "figures/{name}.png", published=True, other_forms=(".svg",))
+    }
+    imports = ("riskgen.steps.report.figures",)
     title: str
     kind: str
     miniature: bool
@@ -91,7 +105,7 @@ class Model(BaseModel):
 
 class Report(Job):
     function = "report.exhibit:report"
-    version = 3
+    rules = {"report": Rule(Phase.REPORT, "report.html", published=True)}
     study: str
     miniature: bool
     results: list[Result]
@@ -107,3 +121,6 @@ class Report(Job):
     scale_figure: Path | None
     provenance: Path
     summary: Path
+
+    def images_in_hand(self, graph: "Graph") -> int:
+        return largest_set(self.results, graph)

@@ -210,5 +210,5 @@ class Exhibits:
         assert isinstance(scoring, jobs.Score)
         shard = self.graph.nodes[scoring.manifests[0]].job
         assert isinstance(shard, jobs.Shard)
-        job = jobs.Inspect(kind=spec.kind, images=spec.images, shard=shard, scores=result.scores)
+        job = jobs.Inspect(kind=spec.kind, count=spec.images, shard=shard, scores=result.scores)
         return self.graph.add("inspect", slug(spec.kind, key=job.model_dump(mode="json")), job)

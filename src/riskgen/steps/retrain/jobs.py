@@ -1,13 +1,20 @@
-"""Jobs that train a target again and compare the runs."""
+"""Describes the jobs that train a target again and compare the runs."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
 from riskgen.steps.job import Job
 from riskgen.steps.models.jobs import Prepare
+from riskgen.steps.rule import Phase, Rule
+from riskgen.steps.work import PASS, Units
 from riskgen.study.conditions import Conditions
+from riskgen.study.image_limits import CONDITIONS_AN_IMAGE, IMAGES_UNDER_CONDITIONS
+from riskgen.study.training import Training
+
+if TYPE_CHECKING:
+    from riskgen.planning.workload import Workload
 
 
 class Additions(BaseModel):
@@ -29,6 +36,7 @@ class Swept(BaseModel):
 
 class Retrain(Job):
     function = "retrain.retrain:retrain"
+    rules = {"retrain": Rule(Phase.RETRAINING, "retrained/{name}/", "training")}
     version = 2
     base: Prepare
     classifier: Path
@@ -48,6 +56,27 @@ class Retrain(Job):
     real: int = 0
     becomes: str | None = None  # the name of the next round's target, if that is what this trains
 
+    def work(self, load: "Workload", output: Path) -> Units:
+        base, tested = self.base, load.count(self.base.data, "val", "test", "unseen")
+        sample = min(IMAGES_UNDER_CONDITIONS, load.count(base.data, "test"))
+        under_conditions = CONDITIONS_AN_IMAGE * sample if self.tested_under else 0
+        if self.untouched:
+            return [(load.kind(PASS, self.classifier), under_conditions)]
+        recipe = Training(recipe="refine")
+        if self.start != "finetune" and base.is_trained(self.classifier):
+            recipe = base.spec.train or base.usual_recipe
+        elif self.start == "afresh":
+            recipe = Training()
+        rows = load.count(base.data, "train") + self.unlabelled * load.card(base.data).unlabelled
+        return [
+            load.training(self.classifier, base, recipe.changed_by(self.recipe), rows),
+            (load.kind(PASS, self.classifier), tested + under_conditions),
+        ]
+
+    def cut_short(self, steps: int) -> Self:
+        changes = {"base": self.base.cut_short(steps), "recipe": self.recipe | {"steps": steps}}
+        return self.model_copy(update=changes)
+
 
 class Run(BaseModel):
     experiment: str
@@ -59,5 +88,6 @@ class Run(BaseModel):
 
 
 class CollectRetraining(Job):
-    function = "report.collect:collect_retraining"
+    function = "retrain.collect:collect_retraining"
+    rules = {"collect_retraining": Rule(Phase.REPORT, "retraining.csv", published=True)}
     runs: list[Run]
