@@ -58,6 +58,10 @@ class Graph:
             raise UserError(f"Two things would be written to {output}. Rename one of them.")
         return output
 
+    def add_by_content(self, rule: str, name: str, job: Job) -> Path:
+        """Name the job by its settings too, so that equal jobs are one job."""
+        return self.add(rule, slug(name, key=job.model_dump(mode="json")), job)
+
     def of_rule(self, *rules: str) -> dict[Path, Node]:
         return {path: node for path, node in self.nodes.items() if node.rule in rules}
 

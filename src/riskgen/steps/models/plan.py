@@ -1,4 +1,4 @@
-"""Plans what experiments draw on: datasets, classifiers, judges, backbones and embeddings."""
+"""Plans what experiments draw on: datasets, classifiers, judges and backbones."""
 
 from functools import cached_property
 from pathlib import Path
@@ -48,10 +48,6 @@ def opening(
     )
 
 
-def _origin_name(origin: origins.Origin) -> str:
-    return str((origin if isinstance(origin, Path) else Path(origin.name)).resolve())
-
-
 class Assets:
     """Each method adds its job to the graph on first use, and returns that job's output."""
 
@@ -61,7 +57,7 @@ class Assets:
         self.classifiers: dict[str, Path] = {}
         self.backbones: dict[str, Path] = {}
         self.category_counts: dict[str, int | None] = {}
-        self._conforming: set[tuple[str, str]] = set()  # datasets and the encoders that guide them
+        self.conforming: set[tuple[str, str]] = set()  # datasets and the encoders that guide them
 
     def dataset(self, name: str) -> Path:
         if name in self.datasets:
@@ -141,37 +137,6 @@ class Assets:
         if found := self.judge_spec(dataset):
             self.classifier(*found)
         return found[0] if found else None
-
-    def audit(self, dataset: str, targets: list[str]) -> Path | None:
-        if not (judge := self.judge(dataset)):
-            return None
-        self._check_independence(dataset, targets)
-        job = jobs.AuditJudge(
-            judge=self.classifier(judge),
-            judged=self.predictions(judge),
-            data=self.dataset(dataset),
-            targets={name: (self.classifier(name), self.predictions(name)) for name in targets},
-            seed=self.study.seed,
-        )
-        return self.graph.add("audit_judge", slug(dataset), job)
-
-    def _check_independence(self, dataset: str, targets: list[str]) -> None:
-        """A judge that shares weights with what guidance pushes against is pushed as well."""
-        found = self.judge_spec(dataset)
-        if not found or not (source := found[1].weights_source):
-            return
-        rivals = {self.study.classifiers[name].weights_source: f"'{name}'" for name in targets}
-        for name, backbone in self.study.diffusion.items():
-            if (dataset, name) in self._conforming:
-                tower = origins.text_tower_origin(backbone)
-                own = origins.local(f"{backbone.path}/image_encoder")
-                encoders = [_origin_name(each) for each in (own, tower and tower[1]) if each]
-                rivals |= dict.fromkeys(encoders, f"the image encoder of '{name}'")
-        if source in rivals:
-            raise UserError(
-                f"datasets.{dataset}.judge has the same weights as {rivals[source]}, so it would "
-                "be fooled with it. Name another `judge`."
-            )
 
     @cached_property
     def verdicts(self) -> list[Path]:
@@ -292,32 +257,6 @@ class Assets:
             if method not in study.skip
         ]
         return [r for r in rows if r.info.backbone and r.model_dump()["diffusion"] == backbone]
-
-    def embeddings(self, dataset: str, diffusion: str) -> Path:
-        job = jobs.Embed(backbone=self.backbone(diffusion), data=self.dataset(dataset))
-        return self.graph.add("embed_images", slug(dataset, diffusion), job)
-
-    def text_embeddings(self, dataset: str, diffusion: str) -> Path:
-        self._conforming.add((dataset, diffusion))
-        tower = origins.text_tower_origin(self.study.diffusion[diffusion])
-        job = jobs.EmbedText(
-            backbone=self.backbone(diffusion),
-            data=self.dataset(dataset),
-            clip_model=tower and tower[0],
-            clip_weights=tower and fetched(self.graph, tower[1]),
-        )
-        return self.graph.add("embed_text", slug(dataset, diffusion), job)
-
-    def extractor(self, experiment: Experiment) -> jobs.Extractor | None:
-        name = experiment.features
-        if name == "inception":
-            folder = fetched(self.graph, origins.inception_origin(self.study.inception))
-            return jobs.Extractor(label="FID", inception=True, folder=folder)
-        source = self.judge(str(experiment.dataset)) if name == "judge" else name
-        if source in (None, "none"):
-            return None
-        folder = self.classifier(str(source))
-        return jobs.Extractor(label=f"FD ({name} features)", inception=False, folder=folder)
 
     def purifier(self, experiment: Experiment) -> jobs.Purify | None:
         if not experiment.defence:

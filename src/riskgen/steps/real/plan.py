@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from riskgen.steps import jobs
+from riskgen.errors import UserError
+from riskgen.steps import jobs, origins
 from riskgen.steps.graph import slug
 from riskgen.steps.models.plan import Assets
 
@@ -49,3 +50,40 @@ def _diagnosis(assets: Assets, name: str) -> jobs.Diagnosis:
     )
     groups = assets.graph.add("find_slices", slug(name), slicing)
     return jobs.Diagnosis(data=data, images=images, groups=groups)
+
+
+def plan_audit(assets: Assets, dataset: str, targets: list[str]) -> Path | None:
+    if not (judge := assets.judge(dataset)):
+        return None
+    _check_independence(assets, dataset, targets)
+    job = jobs.AuditJudge(
+        judge=assets.classifier(judge),
+        judged=assets.predictions(judge),
+        data=assets.dataset(dataset),
+        targets={name: (assets.classifier(name), assets.predictions(name)) for name in targets},
+        seed=assets.study.seed,
+    )
+    return assets.graph.add("audit_judge", slug(dataset), job)
+
+
+def _check_independence(assets: Assets, dataset: str, targets: list[str]) -> None:
+    """A judge that shares weights with what guidance pushes against is pushed as well."""
+    found = assets.judge_spec(dataset)
+    if not found or not (source := found[1].weights_source):
+        return
+    rivals = {assets.study.classifiers[name].weights_source: f"'{name}'" for name in targets}
+    for name, backbone in assets.study.diffusion.items():
+        if (dataset, name) in assets.conforming:
+            tower = origins.text_tower_origin(backbone)
+            own = origins.local(f"{backbone.path}/image_encoder")
+            encoders = [_origin_name(each) for each in (own, tower and tower[1]) if each]
+            rivals |= dict.fromkeys(encoders, f"the image encoder of '{name}'")
+    if source in rivals:
+        raise UserError(
+            f"datasets.{dataset}.judge has the same weights as {rivals[source]}, so it would "
+            "be fooled with it. Name another `judge`."
+        )
+
+
+def _origin_name(origin: origins.Origin) -> str:
+    return str((origin if isinstance(origin, Path) else Path(origin.name)).resolve())

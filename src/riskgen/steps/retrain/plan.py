@@ -6,8 +6,9 @@ from functools import partial
 from riskgen.errors import UserError
 from riskgen.runtime.seeds import derive_seed
 from riskgen.steps import jobs
-from riskgen.steps.experiments import Experiments, code_of
+from riskgen.steps.experiments import Experiments
 from riskgen.steps.graph import slug
+from riskgen.steps.image_sets import code_of
 from riskgen.steps.real.plan import diagnosed_images
 from riskgen.study.conditions import Conditions
 from riskgen.study.experiments import Retraining
