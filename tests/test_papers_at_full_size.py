@@ -168,7 +168,9 @@ def test_the_papers_study_runs_with_its_real_networks(paper, unclip, loaded_once
             random_weights.save_classifier(spec.model, Path(spec.weights))
 
     graph = make_plan(study).graph
-    retrained = [k for k, node in graph.of_rule("retrain").items() if node.job.added]
+    retrained = [
+        k for k, node in graph.of_rule("retrain").items() if hasattr(node.job.arm, "rounds")
+    ]
     making = sorted(
         graph.of_rule("generate", "attack").items(), key=lambda at: str(at[1].job.backbone)
     )

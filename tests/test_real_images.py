@@ -137,7 +137,7 @@ def trained_on(config):
     config = config | {"experiments": {"e": retrain}}
     root = run_study(config, rules=["diagnose", "collect_real_images"])
     nodes = make_plan(load_study(config), Path("results")).graph.of_rule("retrain").values()
-    job = next(node.job for node in nodes if not node.job.untouched)
+    job = next(node.job for node in nodes if node.job.arm is not None)
     rows, soft = training_data(job, Dataset.load(job.base.data), Training(recipe="refine"))
     return root, rows.set_index("id"), pd.DataFrame(soft, rows["id"])
 

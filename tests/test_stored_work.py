@@ -116,7 +116,7 @@ def stored_work():
 
     for output, (rule, name, job) in graph.nodes.items():
         # The key of an arm with made images holds their hashes, and so their last bits.
-        if rule == "retrain" and not job.added:
+        if rule == "retrain" and not hasattr(job.arm, "rounds"):
             for each in graph.needed([output]):
                 if not each.exists():
                     run_job(graph.nodes[each].job, each, CPU.settings)

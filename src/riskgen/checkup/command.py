@@ -28,6 +28,7 @@ from riskgen.runtime.cuda import require_gpus
 from riskgen.runtime.terminal import duration, harmless
 from riskgen.steps import jobs
 from riskgen.steps.graph import Graph
+from riskgen.steps.retrain.arms import MoreRealImages
 from riskgen.steps.work import PASS, READ, START, Kind
 from riskgen.study.backbones import other_backbones
 from riskgen.study.config import RESULTS, Study
@@ -259,7 +260,8 @@ def _right(predictions: Path) -> "pd.Series[bool]":
 
 def _trial_data(graph: Graph, whole: Path, output: Path, images: int) -> None:
     planned = [node.job for node in graph.nodes.values()]
-    spare = max((job.real for job in planned if isinstance(job, jobs.Retrain)), default=0)
+    arms = [job.arm for job in planned if isinstance(job, jobs.Retrain)]
+    spare = max((arm.count for arm in arms if isinstance(arm, MoreRealImages)), default=0)
     # A generator starts from each class's own images.
     screened = any(isinstance(job, jobs.Screen) and job.data == output for job in planned)
     cut_down(whole, output, images, spare, fitting=2 if screened else 0)

@@ -30,7 +30,6 @@ MAX_SWEEP = 1000
 MAX_ROUNDS, MAX_SEEDS = 20, 100
 # Added to a classifier's name when the purifier stands in front of it.
 DEFENDED = "+diffpure"
-OTHER_ARMS = ("untouched", "original", "mixup", "trivialaugment", "real")
 # Retraining in an experiment with `images`: one seed and one rival take minutes on a CPU.
 AFTER_ATTACKS = {"seeds": 1, "original": False, "mixup": None}
 

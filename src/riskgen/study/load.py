@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from riskgen.errors import UserError, suggest
 from riskgen.study.config import Study
-from riskgen.study.experiments import OTHER_ARMS, Experiment, MethodRow
+from riskgen.study.experiments import Experiment, MethodRow
 from riskgen.study.miniature import miniature
 from riskgen.study.urls import hide_tokens
 
@@ -151,8 +151,6 @@ def _linked_experiment(study: Study, experiment: Experiment, place: str) -> Expe
             choose(name, experiment.methods, f"{place}.retrain.methods")
         if experiment.retrain.real and "train" not in study.datasets[dataset].limit:
             raise UserError(f"{place}.retrain.real takes the images that `limit.train` leaves out.")
-        if taken := set(OTHER_ARMS) & set(experiment.methods):
-            raise UserError(f"{place}.methods: '{taken.pop()}' is the name of a retraining arm.")
 
     def with_backbone(name: str, row: MethodRow) -> MethodRow:
         if not row.info.backbone:

@@ -10,7 +10,6 @@ from riskgen.evaluation.claims import Difference, paired_differences, right_by_u
 from riskgen.steps import jobs
 from riskgen.steps.report.records import read_accuracy, read_answers
 from riskgen.steps.report.table import Entry, Table, over_seeds
-from riskgen.study.experiments import OTHER_ARMS
 
 
 class Gain(NamedTuple):
@@ -22,11 +21,12 @@ class Gain(NamedTuple):
     added: int
     accuracies: list[float]  # in percent, by seed
     overall: Difference | None  # against the untouched target
+    adds_made_images: bool = False
     control: str | None = None
     over_control: Difference | None = None
 
     def verdict(self, difference: Difference) -> str:
-        if not self.added and self.arm not in OTHER_ARMS:
+        if self.adds_made_images and not self.added:
             return "no image was kept"
         found = (
             "a gain" if difference.low > 0 else "a loss" if difference.high < 0 else "within noise"
@@ -71,6 +71,7 @@ def _gains_on(split: str, arms: dict[str, list[jobs.Run]]) -> Iterator[Gain]:
             added,
             accuracies,
             overall.get(arm),
+            first.adds_made_images,
             first.control,
             beyond.get(arm),
         )

@@ -3,35 +3,18 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializeAsAny
 
 from riskgen.steps.job import Job
 from riskgen.steps.models.jobs import Prepare
+from riskgen.steps.retrain.arms import Arm, DrawnConditions
 from riskgen.steps.rule import Phase, Rule
 from riskgen.steps.work import PASS, Units
-from riskgen.study.conditions import Conditions
 from riskgen.study.image_limits import CONDITIONS_AN_IMAGE, IMAGES_UNDER_CONDITIONS
 from riskgen.study.training import Training
 
 if TYPE_CHECKING:
     from riskgen.planning.workload import Workload
-
-
-class Additions(BaseModel):
-    """One round's images for one arm."""
-
-    offers: list[tuple[Path, str]]  # each arm's metrics, and the target that they are for
-    arm: int
-    keep: str
-    most: int | None
-
-
-class Swept(BaseModel):
-    """A `conditions` row, and the sweep that says how far each may go with the label intact."""
-
-    settings: Conditions
-    code: list[Path]
-    folder: Path
 
 
 class Retrain(Job):
@@ -44,23 +27,18 @@ class Retrain(Job):
     start: str | None
     recipe: dict[str, Any]  # only the keys that were given
     seed: int
-    untouched: bool = False  # only test the target as it came
-    mixup: float = 0.0
-    trivialaugment: bool = False
-    conditions: Swept | None = None  # drawn afresh for every image in every step
-    tested_under: Swept | None = None
+    arm: SerializeAsAny[Arm] | None  # None only tests the target as it came
+    tested_under: DrawnConditions | None = None
     unlabelled: bool = False
     judged: Path | None = None
     diagnosis: Path | None = None  # of the target as it came, where there is a judge
-    added: list[Additions] = []
-    real: int = 0
     becomes: str | None = None  # the name of the next round's target, if that is what this trains
 
     def work(self, load: "Workload", output: Path) -> Units:
         base, tested = self.base, load.count(self.base.data, "val", "test", "unseen")
         sample = min(IMAGES_UNDER_CONDITIONS, load.count(base.data, "test"))
         under_conditions = CONDITIONS_AN_IMAGE * sample if self.tested_under else 0
-        if self.untouched:
+        if self.arm is None:
             return [(load.kind(PASS, self.classifier), under_conditions)]
         recipe = Training(recipe="refine")
         if self.start != "finetune" and base.is_trained(self.classifier):
@@ -82,6 +60,7 @@ class Run(BaseModel):
     experiment: str
     target: str
     augmentation: str
+    adds_made_images: bool = False
     control: str | None = None  # the arm with its control's images
     seed: int
     folder: Path

@@ -10,6 +10,8 @@ from riskgen.steps.experiments import Experiments
 from riskgen.steps.graph import slug
 from riskgen.steps.image_sets import code_of
 from riskgen.steps.real.plan import diagnosed_images
+from riskgen.steps.retrain.arms import ARMS, DrawnConditions, MadeImages
+from riskgen.steps.retrain.made_images import Additions
 from riskgen.study.conditions import Conditions
 from riskgen.study.experiments import Retraining
 
@@ -22,6 +24,10 @@ def plan_retraining(experiments: Experiments) -> list[jobs.Run]:
         own = [each for each in experiments.results if each.experiment == name]
         if not settings or not own:
             continue
+        if taken := {"untouched", *ARMS} & set(experiment.methods):
+            raise UserError(
+                f"experiments.{name}.methods: '{taken.pop()}' is the name of a retraining arm."
+            )
         checked = assets.judge(str(experiment.dataset)) or assets.verdicts
         own = [each for each in own if each.method in (settings.methods or [each.method])]
         if settings.keep != "all" and not checked and not all(map(_is_conditions, own)):
@@ -57,23 +63,18 @@ def _runs(
         start=settings.start,
         recipe=settings.train,
         seed=derive_seed(assets.study.seed, target, "rounds"),
+        arm=None,
         unlabelled=has_unlabelled,
         judged=judged,
         diagnosis=diagnosed_images(assets, target) if judged else None,
     )
-    arms: dict[str, dict[str, object]] = {"original": {}} if settings.original else {}
-    # A probe trains on fixed features, so there are no images to mix.
-    if settings.mixup and not original.base.spec.traits.frozen_trunk:
-        arms["mixup"] = {"mixup": settings.mixup}
-    if settings.trivialaugment:
-        arms["trivialaugment"] = {"trivialaugment": True}
+    asked = {name: arm.asked_for(settings, spec) for name, arm in ARMS.items()}
+    arms = {name: arm for name, arm in asked.items() if arm is not None}
     made = [each for each in results if not _is_conditions(each)]
-    for method, added in _rounds(experiments, original, settings, made).items():
-        arms[method] = {"added": added}
+    for method, rounds in _rounds(experiments, original, settings, made).items():
+        arms[method] = MadeImages(rounds=rounds)
     for each in filter(_is_conditions, results):
-        arms[each.method] = {"conditions": swept[each.experiment, each.method]}
-    if settings.real:
-        arms["real"] = {"real": settings.real}
+        arms[each.method] = swept[each.experiment, each.method]
     # All of a target's runs take one test, so that any of them can be recommended.
     original = original.model_copy(update={"tested_under": next(iter(swept.values()), None)})
     untrained: dict[str, object] = {
@@ -82,7 +83,6 @@ def _runs(
         "unlabelled": False,
         "judged": None,
         "diagnosis": None,
-        "untouched": True,
     }
     as_it_came = original.model_copy(update=untrained)
     untouched = assets.graph.add("retrain", slug(target, "untouched"), as_it_came)
@@ -90,13 +90,19 @@ def _runs(
     for seed in range(settings.seeds):
         yield run(augmentation="untouched", seed=seed, folder=untouched)
     controls = {each.method: each.control for each in results if each.control in arms}
-    for arm, changes in arms.items():
+    for name, arm in arms.items():
         for seed in range(settings.seeds):
             # The same in every arm, so that arms are compared in pairs.
-            paired = {"seed": derive_seed(assets.study.seed, target, seed)}
-            job = original.model_copy(update=changes | paired)
-            folder = assets.graph.add("retrain", slug(experiment, target, arm, seed), job)
-            yield run(augmentation=arm, control=controls.get(arm), seed=seed, folder=folder)
+            paired: dict[str, object] = {"seed": derive_seed(assets.study.seed, target, seed)}
+            job = original.model_copy(update=paired | {"arm": arm})
+            folder = assets.graph.add("retrain", slug(experiment, target, name, seed), job)
+            yield run(
+                augmentation=name,
+                adds_made_images=isinstance(arm, MadeImages),
+                control=controls.get(name),
+                seed=seed,
+                folder=folder,
+            )
 
 
 def _is_conditions(result: jobs.Result) -> bool:
@@ -104,21 +110,21 @@ def _is_conditions(result: jobs.Result) -> bool:
     return isinstance(result.row.settings, Conditions)
 
 
-def _swept(experiments: Experiments, target: str) -> dict[tuple[str, str], jobs.Swept]:
+def _swept(experiments: Experiments, target: str) -> dict[tuple[str, str], DrawnConditions]:
     """The target's `conditions` rows, by experiment and name."""
     found = {}
     for each in (each for each in experiments.sweeps if each.target == target):
         row = experiments.study.experiments[each.experiment].methods[each.method]
-        swept = jobs.Swept(settings=row.settings, code=code_of(row), folder=each.folder)
+        swept = DrawnConditions(settings=row.settings, code=code_of(row), sweep=each.folder)
         found[each.experiment, each.method] = swept
     return found
 
 
 def _rounds(
     experiments: Experiments, original: jobs.Retrain, settings: Retraining, first: list[jobs.Result]
-) -> dict[str, list[jobs.Additions]]:
+) -> dict[str, list[Additions]]:
     """What each method adds. A later round's target has been trained on the earlier rounds."""
-    added: dict[str, list[jobs.Additions]] = {each.method: [] for each in first}
+    added: dict[str, list[Additions]] = {each.method: [] for each in first}
     results = [
         experiments.later_round(each, each.target, 0) if each.row.info.kind == "attack" else each
         for each in first
@@ -128,12 +134,13 @@ def _rounds(
             results = []
             for each in first:
                 name = f"{each.target} after round {number} of {each.experiment}: {each.method}"
-                job = original.model_copy(update={"added": added[each.method], "becomes": name})
+                so_far = MadeImages(rounds=added[each.method])
+                job = original.model_copy(update={"arm": so_far, "becomes": name})
                 experiments.assets.add_retrained(name, job)
                 results.append(experiments.later_round(each, name, number))
         offers = [(each.measures, each.target) for each in results]
         most = settings.images and len(range(number, settings.images, settings.rounds))
         for arm, each in enumerate(first):
-            chosen = jobs.Additions(offers=offers, arm=arm, keep=settings.keep, most=most)
+            chosen = Additions(offers=offers, arm=arm, keep=settings.keep, most=most)
             added[each.method] = [*added[each.method], chosen]
     return added

@@ -1,13 +1,10 @@
 """One arm of retraining: train a target again with images added, and test it."""
 
 import hashlib
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from riskgen.data.dataset import Dataset
 from riskgen.errors import UserError
@@ -25,12 +22,11 @@ from riskgen.steps.models.classifiers import own_recipe, train_or_reuse
 from riskgen.steps.models.opening import open_classifier
 from riskgen.steps.models.predict import classify
 from riskgen.steps.report.records import marked
-from riskgen.steps.retrain.training_data import added_images, training_data
-from riskgen.steps.retrain.under_conditions import answers_under, surviving_severities
+from riskgen.steps.retrain.arms import Arm, DrawnConditions
+from riskgen.steps.retrain.training_data import training_data
+from riskgen.steps.retrain.under_conditions import answers_under
 from riskgen.study.training import Training
 from riskgen.training.balance import Balance
-from riskgen.training.conditions import changed_at_random
-from riskgen.training.trivial_augment import trivially_augmented
 
 
 def retrain(job: jobs.Retrain, context: Context) -> None:
@@ -39,13 +35,13 @@ def retrain(job: jobs.Retrain, context: Context) -> None:
         raise UserError(f"'{original.name}' is frozen, so it cannot be trained. Remove `retrain`.")
     context.draft.mkdir()
     hardware = context.hardware
-    if job.untouched:
+    if job.arm is None:
         _record(pd.read_parquet(job.checked), data, context.draft, added=0, weights="")
         if job.tested_under:
             _test_under(job.tested_under, Classifier.load(job.classifier, hardware), data, context)
         return
-    added = added_images(job, data)
-    classifier = _trained(job, original, data, added, context)
+    added = job.arm.added_images(data)
+    classifier = _trained(job, job.arm, original, data, added, context)
     if job.becomes:
         save_weights(trainable(classifier.network), weights := context.draft / WEIGHTS_FILE)
         original.name, original.network.weights = job.becomes, context.output / WEIGHTS_FILE
@@ -62,35 +58,30 @@ def retrain(job: jobs.Retrain, context: Context) -> None:
     _record(records, data, context.draft, len(added), saved)
     if job.tested_under:
         _test_under(job.tested_under, classifier, data, context)
-    added.filter(["file", "label"] if job.added else ["id", "label"]).to_csv(
+    added.filter(["id" if "id" in added else "file", "label"]).to_csv(
         context.draft / "added.csv", index=False
     )
 
 
 def _trained(
     job: jobs.Retrain,
+    arm: Arm,
     original: ClassifierCard,
     data: Dataset,
     added: pd.DataFrame,
     context: Context,
 ) -> Classifier:
     classifier, start, recipe = _starting_point(job, original, data, context)
-    recipe = recipe.changed_by(job.recipe)
-    recipe = recipe.model_copy(update={"mixup": job.mixup or recipe.mixup})
+    recipe = arm.recipe(recipe.changed_by(job.recipe))
     rows, soft_labels = training_data(job, data, recipe)
     if soft_labels is not None:
         start = fingerprint(start, hashlib.sha256(soft_labels.round(2).tobytes()).hexdigest())
-    alter: Callable[[Tensor], Tensor] | None = None
-    file_size = None
-    if job.trivialaugment:
-        alter, start = trivially_augmented, fingerprint(start, "trivialaugment")
-    if job.conditions:
-        severities = surviving_severities(job.conditions)
-        alter = partial(changed_at_random, severities=severities)
-        code = map(file_hash, job.conditions.code)
-        start = fingerprint(start, severities, *code)
-        if file_size := size_before_enlarging(data.card, classifier.view):
-            start = fingerprint(start, file_size)
+    alter = file_size = None
+    if augmentation := arm.augmentation():
+        alter, start = augmentation.change, fingerprint(start, *augmentation.identity)
+        if augmentation.before_enlarging:
+            file_size = size_before_enlarging(data.card, classifier.view)
+            start = fingerprint(start, file_size) if file_size else start
     # A model that the study trained has the balance that its own recipe gives again.
     balance = None
     if job.start == "finetune" or not original.trained_here:
@@ -115,8 +106,10 @@ def _trained(
     return classifier
 
 
-def _test_under(swept: jobs.Swept, classifier: Classifier, data: Dataset, context: Context) -> None:
-    answers = answers_under(classifier, data, surviving_severities(swept), context.hardware)
+def _test_under(
+    swept: DrawnConditions, classifier: Classifier, data: Dataset, context: Context
+) -> None:
+    answers = answers_under(classifier, data, swept.severities(), context.hardware)
     answers.to_parquet(context.draft / "conditions.parquet")
 
 

@@ -1,13 +1,10 @@
-"""The training data of one arm: real images, their soft labels, and images made for it."""
-
-from pathlib import Path
+"""The training data of one arm: the real images and their soft labels."""
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
 from riskgen.data.dataset import UNLABELLED, Dataset
-from riskgen.errors import UserError
 from riskgen.evaluation.judge_record import record_by_class
 from riskgen.steps import jobs
 from riskgen.steps.models.classifiers import training_rows
@@ -70,34 +67,3 @@ def soft_labels(
             pseudo_labels.tolist()
         )
     return probabilities.astype(np.float32)
-
-
-def added_images(job: jobs.Retrain, data: Dataset) -> pd.DataFrame:
-    if job.added:
-        return pd.concat(map(_made, job.added))
-    rows = data.rows("spare train", limit=job.real)
-    if len(rows) < job.real:
-        raise UserError(
-            f"`retrain.real` asks for {job.real} more real images, and the dataset's `limit.train` "
-            f"leaves {len(rows)} unused."
-        )
-    return rows
-
-
-def _made(additions: jobs.Additions) -> pd.DataFrame:
-    """As many as the arm with the fewest has, so that all arms that have any add equally many."""
-    offered = [_candidates(*offer, additions.keep) for offer in additions.offers]
-    count = min((len(rows) for rows in offered if len(rows)), default=0)
-    return offered[additions.arm][:count][: additions.most]
-
-
-def _candidates(measures: Path, target: str, keep: str) -> pd.DataFrame:
-    """Lasting failures, other errors, then the rest. Within each, categories take turns."""
-    rows = pd.read_parquet(measures / "records.parquet")
-    rows = rows[rows["classifier"] == target]
-    if keep == "lasting":
-        rows = rows[rows["lasting"].fillna(False)]
-    if keep != "all":
-        rows = rows[rows["kept"].fillna(False) & (rows["copy_of"] == "")]
-    rows = rows.assign(right=rows["prediction"] == rows["label"], fleeting=~rows["stays_wrong"])
-    return rows.sort_values(["right", "fleeting", "position", "label"])[["file", "label", "sha256"]]

@@ -1,4 +1,4 @@
-"""Conditions in retraining: how far each may go, and a classifier's test under them."""
+"""Tests a classifier under the conditions that retraining may use."""
 
 from collections.abc import Sequence
 
@@ -7,24 +7,15 @@ import pandas as pd
 import torch
 
 from riskgen.data.dataset import NO_LABEL, Dataset
-from riskgen.evaluation.survival import safe_severity
 from riskgen.methods.conditions import under
 from riskgen.models.classifier import Classifier, predicted
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import to_tensor
-from riskgen.steps import jobs
 from riskgen.steps.attack.sources import source_images
 from riskgen.study.conditions import shown_name
 from riskgen.study.image_limits import CONDITIONS_AN_IMAGE, IMAGES_UNDER_CONDITIONS
 
 TEST_SEVERITY = 3
-
-
-def surviving_severities(swept: jobs.Swept) -> dict[str, int]:
-    """Give each condition that every label survives at all the harshest severity that they do."""
-    survival, settings = pd.read_parquet(swept.folder / "survival.parquet"), swept.settings
-    limits = {k: safe_severity(survival, shown_name(k), settings.severity) for k in settings.names}
-    return {name: limit for name, limit in limits.items() if limit}
 
 
 @torch.no_grad()
