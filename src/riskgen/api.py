@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,7 +23,14 @@ from riskgen.models.classifier import Classifier, framed, predicted
 from riskgen.models.networks import in_float32
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.tensors import as_saved, to_tensor
-from riskgen.sources.interface import Chooser, Material, Photos, chooser_of, sample_ids
+from riskgen.sources.interface import (
+    Chooser,
+    Material,
+    Photos,
+    chooser_of,
+    fitted_predictor,
+    sample_ids,
+)
 from riskgen.steps import origins
 from riskgen.steps.context import run_job
 from riskgen.steps.graph import Graph
@@ -192,6 +199,7 @@ class _Run:
             classifier=self.models.classifier if choosing.predictor else None,
             wrong=self.clean_predictions != self.labels if choosing.predictor else None,
         )
+        material = replace(material, predictor=fitted_predictor(name, material))
         return chooser_of(name, material), photos
 
     @torch.no_grad()

@@ -17,9 +17,12 @@ class Screened(NamedTuple):
     accepted: Tensor
 
 
+def validation_features(material: Material) -> Tensor:
+    return material.embeds()
+
+
 def chooser(material: Material) -> Chooser:
-    embeds = material.embeds()
-    risk = material.risk_from(embeds)
+    embeds, risk = material.embeds(), material.risk
 
     def choose(label: int, ids: list[str]) -> Starts:
         examples = embeds[material.validation.labels == label]

@@ -4,10 +4,11 @@ import importlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from riskgen.models.classifier import Classifier
 from riskgen.runtime.devices import Hardware
@@ -38,20 +39,13 @@ class Material:
     # Where it screens: the target, and which validation images it gets wrong.
     classifier: Classifier | None = None
     wrong: Tensor | None = None
+    # RiskyDiff's error predictor, unless it does not screen or had nothing to learn.
+    predictor: nn.Module | None = None
 
-    def risk_from(self, features: Tensor) -> Risk | None:
-        """RiskyDiff's error predictor, fitted on these features of the first validation images.
-
-        It gives the log-odds of an error, which is positive above the paper's threshold of 0.5.
-        """
-        if self.wrong is None:
-            return None
-        wrong, kind = self.wrong[: len(features)], str(self.choosing.predictor)
-        with torch.enable_grad():
-            predictor = fit_error_predictor(features, wrong, kind, self.seed)
-        if predictor is None:
-            log.warning("%d errors in %d images: screening is skipped.", wrong.sum(), len(wrong))
-        return None if predictor is None else risk_of(predictor)
+    @property
+    def risk(self) -> Risk | None:
+        """It gives the log-odds of an error, which is positive above the paper's threshold of 0.5."""
+        return None if self.predictor is None else risk_of(self.predictor)
 
     def outcomes(self, accepted: Tensor, risk: Risk | None) -> list[str]:
         if risk is None:
@@ -77,8 +71,24 @@ Chooser = Callable[[int, list[str]], Starts]
 
 
 def chooser_of(source: str, material: Material) -> Chooser:
-    module, _, name = str(SOURCES[source].chooser).partition(":")
-    return getattr(importlib.import_module(f"riskgen.sources.{module}"), name)(material)
+    return _module_of(source).chooser(material)
+
+
+def fitted_predictor(source: str, material: Material) -> nn.Module | None:
+    """Fit the error predictor on the features by which this source screens, if it does."""
+    if material.wrong is None or not SOURCES[source].screens:
+        return None
+    features = _module_of(source).validation_features(material)
+    wrong, kind = material.wrong[: len(features)], str(material.choosing.predictor)
+    with torch.enable_grad():
+        predictor = fit_error_predictor(features, wrong, kind, material.seed)
+    if predictor is None:
+        log.warning("%d errors in %d images: screening is skipped.", wrong.sum(), len(wrong))
+    return predictor
+
+
+def _module_of(source: str) -> ModuleType:
+    return importlib.import_module(f"riskgen.sources.{SOURCES[source].module}")
 
 
 def risk_of(predictor: Callable[[Tensor], Tensor]) -> Risk:

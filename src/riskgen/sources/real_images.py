@@ -13,12 +13,13 @@ from riskgen.sources.interface import Chooser, Material, Photos, Risk, Starts
 MOST_VALIDATION, AT_ONCE = 2000, 128
 
 
+def validation_features(material: Material) -> Tensor:
+    count = min(MOST_VALIDATION, len(material.validation.labels))
+    return _seen_by_target(material, material.validation, range(count))[1]
+
+
 def chooser(material: Material) -> Chooser:
-    risk = None
-    if material.classifier:
-        count = min(MOST_VALIDATION, len(material.validation.labels))
-        features = _seen_by_target(material, material.validation, range(count))[1]
-        risk = material.risk_from(features)
+    risk = material.risk
 
     def choose(label: int, ids: list[str]) -> Starts:
         order = (material.pool.labels == label).nonzero()[:, 0]

@@ -8,15 +8,17 @@ from riskgen.study.backbones import Ability
 
 @dataclass(frozen=True)
 class Source:
-    chooser: str | None  # module:function in riskgen.sources; an attack's images are not chosen
+    # In riskgen.sources, with a function `chooser`. An attack's images are not chosen.
+    module: str | None
     needs: Ability | None = None  # of the backbone
     trainable: bool = True  # whether what is made from it may be trained on
+    screens: bool = False  # then its module has `validation_features` too
 
 
 SOURCES = {
-    "embedding": Source("embeddings:chooser", "embeddings"),
-    "prompt": Source("prompts:chooser", "prompts"),
-    "real": Source("real_images:chooser"),
+    "embedding": Source("embeddings", "embeddings", screens=True),
+    "prompt": Source("prompts", "prompts"),
+    "real": Source("real_images", screens=True),
     "test": Source(None, trainable=False),
 }
 

@@ -44,9 +44,9 @@ class EmbedText(Job):
         return True
 
 
-class Screen(Job):
-    function = "generate.screen:screen"
-    rules = {"screen": Rule(Phase.MAKING, "work/starts/{name}/", "dataset")}
+class Screening(BaseModel):
+    """This says how a generator's samples get their starts, and for which target."""
+
     data: Path
     backbone: Path
     sources: tuple[str, ...]
@@ -54,9 +54,24 @@ class Screen(Job):
     embeddings: Path | None = None
     classifier: Path | None = None  # where it screens
     predictions: Path | None = None
+    seed: int
+
+
+class FitErrorPredictor(Job, Screening):
+    function = "generate.error_predictor:fit_error_predictor"
+    rules = {
+        "fit_error_predictor": Rule(
+            Phase.MAKING, "work/error-predictors/{name}.safetensors", "dataset"
+        )
+    }
+
+
+class Screen(Job, Screening):
+    function = "generate.screen:screen"
+    rules = {"screen": Rule(Phase.MAKING, "work/starts/{name}/", "dataset")}
+    error_predictor: Path | None = None
     per_category: int
     store: str  # the folder of source images; not an input
-    seed: int
 
 
 class Purify(BaseModel):

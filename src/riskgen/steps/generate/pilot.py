@@ -12,7 +12,9 @@ from riskgen.runtime.seeds import fingerprint
 from riskgen.sources.interface import chooser_of
 from riskgen.steps import jobs
 from riskgen.steps.context import Context
-from riskgen.steps.generate.screen import material_of, screening_identity, source_of
+from riskgen.steps.generate.error_predictor import with_predictor
+from riskgen.steps.generate.material import source_of
+from riskgen.steps.generate.screen import screening_identity
 from riskgen.steps.generate.shard_models import if_fitted, load_models
 from riskgen.steps.generate.shard_samples import shard_fingerprint
 
@@ -32,7 +34,7 @@ def pilot(job: jobs.RunPilot, context: Context) -> None:
     kept = Path(shard.store, ".pilots", f"{key[:16]}.json")
     if not kept.exists():
         models, judge = load_models(shard, hardware), if_fitted(job.judge, hardware)
-        material = material_of(screen, data, context)
+        material = with_predictor(screen, data, context)[0]
         source = chooser_of(source_of(screen), material), material.pool
         outcome = run_pilot(shard.row, models, judge, prompts, source, shard.seed, hardware)
         write_text(kept, outcome.model_dump_json(indent=1))

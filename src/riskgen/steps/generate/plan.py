@@ -107,6 +107,10 @@ def _add_starts(experiments: "Experiments", image_set: ImageSet, shard: jobs.Sha
     if screen.choosing.predictor:
         screen.classifier = assets.classifier(image_set.target)
         screen.predictions = assets.predictions(image_set.target)
+        fitting = jobs.FitErrorPredictor(**screen.model_dump())
+        screen.error_predictor = assets.graph.add_by_content(
+            "fit_error_predictor", image_set.target, fitting
+        )
     if settings.needs_text:
         shard.text_embeds = _text_embeddings(assets, image_set.dataset, diffusion)
     if settings.needs_pilot:
