@@ -19,6 +19,8 @@ LOOKS = {32: 4, 64: 3, 128: 2, 256: 1, 512: 1}
 FIRST_LOOK, MOST_IMAGES = min(LOOKS), max(LOOKS)
 LEAST_IMAGES, LEAST_UNITS = 4, 10
 VAST_GAIN = 0.4  # of accuracy
+# A model that was trained briefly may gain this much accuracy from any sharper resampling.
+SHARPENING_GAIN = 0.05
 # In standard errors: the benefit of the doubt in the race, and the lead that ends it early.
 DOUBT, BEYOND_DOUBT = 1.5, 6.0
 # One wrong label must not outweigh all the other images.
@@ -151,6 +153,10 @@ class Evidence:
             last = count == len(self)
             for gain, error, after, other in race if last else race[:1]:
                 needed = standard.standard_errors if last else BEYOND_DOUBT
+                mended = after.right.mean() - before.right.mean()
+                slight = other.keys() == {"interpolation"} and mended < SHARPENING_GAIN
+                if slight and standard.needs_more_right:
+                    continue
                 if gain >= max(least, needed * error) and self._helps(before, after, standard):
                     return other, count
             others = [] if last else [each[3] for each in race[:kept]]
