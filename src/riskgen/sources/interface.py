@@ -44,7 +44,7 @@ class Material:
 
     @property
     def risk(self) -> Risk | None:
-        """It gives the log-odds of an error, which is positive above the paper's threshold of 0.5."""
+        """It gives an error's log-odds, which are positive above the paper's threshold of 0.5."""
         return None if self.predictor is None else risk_of(self.predictor)
 
     def outcomes(self, accepted: Tensor, risk: Risk | None) -> list[str]:

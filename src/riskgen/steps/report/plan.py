@@ -8,6 +8,7 @@ from riskgen.steps import jobs
 from riskgen.steps.experiments import Experiments
 from riskgen.steps.graph import slug
 from riskgen.steps.origins import BUILTIN
+from riskgen.steps.score.plan import plan_extractor
 from riskgen.study.exhibits import FigureSpec, Heading, Pick, TableSpec, leaves
 from riskgen.study.experiments import DEFENDED, OTHER_ARMS, Experiment
 from riskgen.study.load import choose
@@ -101,7 +102,9 @@ class Exhibits:
         cells = [[self._cell(pick, f"tables.{name}") for pick in row] for row in picks]
         used = [self._resolved(pick, name)[0] for row in picks for pick in row]
         active = {result.experiment for result in self.experiments.results}
-        extractors = [self.assets.extractor(self.study.experiments[n]) for n in active & set(used)]
+        extractors = [
+            plan_extractor(self.assets, self.study.experiments[n]) for n in active & set(used)
+        ]
         labels = sorted({each.label for each in extractors if each})
         return self._table(
             name,
@@ -138,7 +141,7 @@ class Exhibits:
             Heading.model_validate({"label": label, "measure": measure})
             for measure, label in COLUMNS.items()
             if measure not in (GENERATED_ONLY if experiment.images else ATTACKS_ONLY)
-            and (self.assets.extractor(experiment) or measure not in FROM_FEATURES)
+            and (plan_extractor(self.assets, experiment) or measure not in FROM_FEATURES)
             and (experiment.transfer or measure != "shared")
         ]
         if experiment.defence:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def plan_result(experiments: "Experiments", image_set: ImageSet) -> jobs.Result:
     assets, experiment = experiments.assets, image_set.experiment
-    judge, extractor = assets.judge(image_set.dataset), _extractor(assets, experiment)
+    judge, extractor = assets.judge(image_set.dataset), plan_extractor(assets, experiment)
     # A set that all targets share is scored once, by all of them.
     own = [image_set.target] if image_set.row.settings.uses_target else experiment.targets
     scorers = dict.fromkeys([*own, *experiment.transfer])
@@ -78,7 +78,7 @@ def plan_result(experiments: "Experiments", image_set: ImageSet) -> jobs.Result:
     )
 
 
-def _extractor(assets: Assets, experiment: Experiment) -> jobs.Extractor | None:
+def plan_extractor(assets: Assets, experiment: Experiment) -> jobs.Extractor | None:
     name = experiment.features
     if name == "inception":
         folder = fetched(assets.graph, origins.inception_origin(assets.study.inception))
