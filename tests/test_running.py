@@ -149,7 +149,7 @@ def test_a_printed_command_runs_by_hand_whatever_lies_around(study, monkeypatch)
     (deep := Path("t" * 150).resolve()).mkdir()
     monkeypatch.setenv("TMPDIR", str(deep))
     output = riskgen("run", file, "--cores", "1", "--until", "attack", "--printshellcmds")
-    commands = re.findall(r"\S+ \S+/run_job.py .*", output)
+    commands = re.findall(r"\S+ \S+/workflow/scripts/\w+\.py .*", output)
     assert len(commands) == len([*Path("results/s/logs").glob("*/*.log")]) > 3
 
     (command,) = (each for each in commands if "work/data/d" in each)

@@ -26,9 +26,13 @@ class Request(NamedTuple):
     gpu: bool
     cold: bool
     started: float
+    function: str
 
 
-def main() -> NoReturn:
+def main(function: str) -> NoReturn:
+    """Run the job that the command line names, which must be one that `function` does."""
+    if not sys.flags.safe_path:
+        del sys.path[0]  # or a user's `import metrics` would find the script of that name
     # A job can be killed at any moment without harm, so Ctrl-C needs no traceback.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -38,7 +42,7 @@ def main() -> NoReturn:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--gpu", action="store_true", help="take a free card, and fail without one")
     parser.add_argument("--cold", action="store_true", help="do not ask the run's warm server")
-    request = Request(**vars(parser.parse_args()), started=time.time())
+    request = Request(**vars(parser.parse_args()), started=time.time(), function=function)
     if (status := _served(request)) is None:
         from riskgen.workflow.script import run_alone
 

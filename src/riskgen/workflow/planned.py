@@ -58,6 +58,9 @@ class PlannedStudy:
         self.requests = Requests(self.plan, lambda: snakemake.on_cluster)
         self.is_stale = cache(partial(is_stale, self.plan.graph))
 
+    def jobs_of(self, rule: str) -> "Directives":
+        return Directives(self, rule)
+
     @cached_property
     def snapshot(self) -> Path:
         """Write the study to a file for its jobs, so that the user may edit theirs during a run."""
@@ -101,36 +104,46 @@ class PlannedStudy:
 
 
 class Directives:
-    """The directives of one rule. Snakemake calls the functions with each job's wildcards."""
+    """These are the directives of one rule. Snakemake calls them with each job's wildcards."""
 
     def __init__(self, study: PlannedStudy, rule: str) -> None:
-        from snakemake.io import directory
-
         self._study, self._rule, self._snakemake = study, rule, study.snakemake
         self._graph, self._requests = study.plan.graph, study.requests
-        pattern = self._graph.pattern(rule)
-        self.output = directory(pattern[:-1]) if pattern.endswith("/") else pattern
-        self.log = str(
-            Folder(self._graph.root).log(rule, "{name}" if "{name}" in pattern else rule)
-        )
+        self._declared: set[str] = set()
+        self._inputs = cache(self._checked_inputs)
         self.resources: dict[str, Callable[..., object]] = {
             "mem_mb": self._mem_mb,
             "runtime": self._runtime,
-            "gpu": self._gpu,
         }
         for ours, theirs in FOR_GPU_JOBS.items():
             if self._snakemake.has_default_resource(ours):
                 self.resources[theirs] = self._if_gpu(ours, theirs)
 
-    def input(self, wildcards: Any) -> list[str]:
-        output = self._of(wildcards)
+    def needs(self, *rules: str) -> Callable[[Any], list[str]]:
+        """Return an input function, which gives those of a job's inputs that these rules make.
+
+        A rule's first input also takes any that none names, so that no dependency can be lost.
+        """
+        is_first = not self._declared
+        self._declared.update(rules)
+
+        def is_meant(rule: str) -> bool:
+            return rule in rules or (is_first and rule not in self._declared)
+
+        return lambda wildcards: [
+            str(path)
+            for path in self._inputs(self._of(wildcards))
+            if is_meant(self._graph.nodes[path].rule)
+        ]
+
+    def _checked_inputs(self, output: Path) -> list[Path]:
         if self._snakemake.is_main_process and self._study.is_stale(output):
             self._snakemake.force(output)
         if self._snakemake.in_a_module and not self._snakemake.is_dry_run:
             # No hook runs there, so this is the last chance before Snakemake empties the folder.
             for note in save_users_files(self._graph, [output]):
                 say(note)
-        return [str(path) for path in self._graph.inputs(output)]
+        return self._graph.inputs(output)
 
     def script(self, name: str) -> Callable[[Any, Any], list[str]]:
         """Return the param that starts a script of workflow/scripts on this study.
@@ -139,8 +152,10 @@ class Directives:
         """
 
         def words(wildcards: Any, resources: Any) -> list[str]:
-            python = "python" if self._snakemake.deploys_software else sys.executable
-            command = [python, str(CHECKOUT / "workflow/scripts" / name), str(self._study.snapshot)]
+            scripts, python = CHECKOUT / "workflow/scripts", [sys.executable]
+            if self._snakemake.deploys_software:
+                python = ["python", str(scripts / "in_environment.py")]
+            command = [*python, str(scripts / name), str(self._study.snapshot)]
             if is_gpu_job(resources):
                 return [*command, "--gpu"]
             return command + ["--cold"] * starts_cold(self._graph.nodes[self._of(wildcards)].job)
@@ -164,7 +179,7 @@ class Directives:
         wanted = self._requests.runtime(self._of(wildcards), attempt)
         return min(wanted, self._default("max_minutes", wildcards) or wanted)
 
-    def _gpu(self, wildcards: Any) -> int:
+    def one_gpu(self, wildcards: Any) -> int:
         """The plugin would send --gpus beside --gres, and SLURM takes a card in one way only."""
         if self._requests.on_cluster() and is_card(self._default("gpu_gres", wildcards)):
             if self._default("gpu_type", wildcards):

@@ -72,6 +72,8 @@ def run_request(plan: Plan, request: Request) -> int:
             f"This study has no {output}. {suggest(str(output), map(str, graph.nodes))}"
         )
     rule, name, job = graph.nodes[output]
+    if request.function != f"riskgen.steps.{job.function}":
+        raise UserError(f"{output} is made by the rule {rule}. Run that rule's script.")
     folder, place = Folder(graph.root), (rule, name or rule)
     log, failure = folder.log(*place), folder.failures / f"{'-'.join(place)}.txt"
     if_killed, waiting = failure.with_suffix(IF_KILLED), failure.with_suffix(WAITING)

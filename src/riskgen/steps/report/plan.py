@@ -8,9 +8,10 @@ from riskgen.steps import jobs
 from riskgen.steps.experiments import Experiments
 from riskgen.steps.graph import slug
 from riskgen.steps.origins import BUILTIN
+from riskgen.steps.retrain.arms import ARMS
 from riskgen.steps.score.plan import plan_extractor
 from riskgen.study.exhibits import FigureSpec, Heading, Pick, TableSpec, leaves
-from riskgen.study.experiments import DEFENDED, OTHER_ARMS, Experiment
+from riskgen.study.experiments import DEFENDED, Experiment
 from riskgen.study.load import choose
 
 COLUMNS = {
@@ -159,7 +160,7 @@ class Exhibits:
     def _resolved(self, pick: Pick, place: str) -> tuple[str, str, str]:
         name = choose(pick.experiment, self.study.experiments, f"{place}: experiment")
         experiment = self.study.experiments[name]
-        arms = OTHER_ARMS if str(pick.measure).startswith("retrained") else ()
+        arms = ("untouched", *ARMS) if str(pick.measure).startswith("retrained") else ()
         row = f"{pick.method} {pick.swept}" if pick.swept else pick.method
         method = choose(row, [*experiment.methods, *arms], f"{place}: method")
         return name, method, choose(pick.target, experiment.targets, f"{place}: target")

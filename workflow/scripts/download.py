@@ -1,0 +1,5 @@
+"""Runs one job of the rule `download`."""
+
+from riskgen.workflow.client import main
+
+main("riskgen.steps.data.download:download")

@@ -1,0 +1,5 @@
+"""Runs one job of the rule `embed_text`."""
+
+from riskgen.workflow.client import main
+
+main("riskgen.steps.generate.embed:embed_text")
