@@ -62,6 +62,7 @@ format: install
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt Snakefile workflow
 	$(BIN)/riskgen schema > workflow/schemas/config.schema.json
+	$(BIN)/python tools/rule_graph.py
 
 # Records what the methods and training now give. It refuses a change that kept its old key.
 stored-work: install

@@ -12,7 +12,6 @@ import pytest
 import yaml
 from helpers import FASHION, ROOT, riskgen, samples, small_study
 
-from riskgen.steps.rules import RULES
 from riskgen.study.load import read_study_file
 
 SCHEMA = ROOT / "workflow/schemas/config.schema.json"
@@ -87,9 +86,3 @@ def test_another_workflow_uses_this_one_as_a_module_and_reports_its_tables(fashi
     assert len(samples(Path("results/inner"))) == 4
     page = Path("report.html").read_text("utf-8")
     assert "e-results.csv" in page and "success-vs-distortion.png" in page
-
-
-def test_the_architecture_page_shows_every_rule():
-    rules = RULES.keys() - {"report"} | {"report_html"}
-    graph = (ROOT / "docs/architecture.md").read_text("utf-8").split("```")[1]
-    assert rules == set(re.findall(r"\w+", graph)) - {"mermaid", "flowchart", "TD", "next", "round"}
