@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from riskgen.data.images import FULL_WHITE
+from riskgen.runtime.older_formats import with_later_columns
 
 OUTSIDE_FOLDER = "outside"
 TABLE_FILE, UNLABELLED_FILE = "index.parquet", "unlabelled.parquet"
@@ -96,11 +95,7 @@ class Dataset:
 
 
 def _read_table(folder: Path, name: str) -> pd.DataFrame:
-    """Read a table of an index, and fill in the columns that earlier releases did not write."""
     table = pd.read_parquet(folder / name)
     # Images that came packed in archives were copied, one after another, into one file.
     table["file"] = table["file"].fillna(str(folder / "images.bin"))
-    added_since: dict[str, Any] = {"sha256": "", "group": "", "unit": table["digest"]}
-    added_since |= {"white": FULL_WHITE, "given_label": table["label"]}
-    added_since |= {"reviewed": False, "related": False}
-    return table.assign(**{k: value for k, value in added_since.items() if k not in table})
+    return with_later_columns(table)

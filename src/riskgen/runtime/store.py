@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from riskgen.runtime.files import atomic, file_hash, write_text
+from riskgen.runtime.older_formats import former_image_name, former_shelf
 
 Record = dict[str, Any]
 
@@ -58,7 +59,8 @@ class ImageStore:
         return self.folder / f"{sample_id}-{key[:12]}.png"
 
     def _has_a_file(self, sample_id: str, key: str) -> bool:
-        return self._file(sample_id, key).exists() or (self.folder / f"{sample_id}.png").exists()
+        former = self.folder / former_image_name(sample_id)
+        return self._file(sample_id, key).exists() or former.exists()
 
     def _shelves(self) -> Iterator[Path]:
         """Yield its own and then the nearest, since an edit seldom moves an image far."""
@@ -66,18 +68,19 @@ class ImageStore:
         starts = {int(each.name) for each in self._journal.glob("[0-9]*/")} - {self._start}
         for start in sorted(starts, key=lambda start: abs(start - self._start)):
             yield self._journal / str(start)
-        yield self._journal  # where format 1 kept all pages
+        yield former_shelf(self._journal)
 
 
 def journalled_images(folder: Path) -> set[tuple[str, str]]:
     """Return the name and the hash of every image that was ever added to the store in `folder`."""
     journal = folder / ".journal"
-    pages = (page for shelf in (journal, *journal.glob("[0-9]*/")) for page in _pages(shelf))
+    shelves = (former_shelf(journal), *journal.glob("[0-9]*/"))
+    pages = (page for shelf in shelves for page in _pages(shelf))
     return {(_name(record), record["sha256"]) for page in pages for record in page}
 
 
 def _name(record: Record) -> str:
-    return record.get("name", f"{record['sample_id']}.png")  # format 1 recorded none
+    return record.get("name", former_image_name(record["sample_id"]))
 
 
 def _pages(shelf: Path) -> Iterator[list[Record]]:

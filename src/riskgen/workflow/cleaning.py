@@ -13,6 +13,7 @@ from riskgen.errors import UserError
 from riskgen.planning.plan import make_plan
 from riskgen.runtime.files import file_hash
 from riskgen.runtime.made import MADE, files_at, record_of, recorded_files
+from riskgen.runtime.older_formats import FORMER_FOLDERS
 from riskgen.runtime.store import journalled_images
 from riskgen.runtime.terminal import harmless
 from riskgen.steps import jobs
@@ -26,8 +27,6 @@ from riskgen.workflow.status import Folder
 from riskgen.workflow.typed_verdicts import keep_typed_verdicts
 from riskgen.workflow.users_files import own_files
 
-# The folders that format 1 had, and their rules.
-FORMER_FOLDERS = {"work/screened": "screen", "work/error-predictors": "fit_error_predictor"}
 TRAINED_NAME = re.compile(r"[0-9a-f]{16}(\.safetensors)?")
 EMBEDDINGS_PAGE = re.compile(r"[0-9a-f]{16}/[0-9a-f]{32}\.safetensors")
 

@@ -12,17 +12,13 @@ from pathlib import Path
 
 from riskgen.runtime.files import atomic, file_hash
 from riskgen.runtime.made import files_at, recorded_files
+from riskgen.runtime.older_formats import FORMER_NAMES
 from riskgen.runtime.recommended import keep_recommended
 from riskgen.steps.context import TRAINED
 from riskgen.steps.graph import Graph
 from riskgen.workflow.status import Folder
 
 KEPT, SNAKEMAKES_MARK = "kept", ".snakemake_timestamp"
-# What releases that kept no record wrote into the folders of models, runs and exports.
-FORMER_NAMES = {
-    *("card.json", "model.safetensors", "names.npy", "metadata.csv"),
-    *("answers.parquet", "accuracy.csv", "added.csv", "conditions.parquet"),
-}
 # A job's receipt or log is written about when its last file is.
 SLACK_SECONDS = 60
 

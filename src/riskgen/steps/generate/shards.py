@@ -12,6 +12,7 @@ import pandas as pd
 from riskgen.data.dataset import Dataset
 from riskgen.data.images import encode_png
 from riskgen.methods.running import Proposed, Samples, propose
+from riskgen.runtime.older_formats import former_identity
 from riskgen.runtime.progress import Progress
 from riskgen.runtime.seeds import fingerprint
 from riskgen.runtime.store import ImageStore
@@ -38,8 +39,7 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
     table["key"] = list(current.values())
     done, damaged_batches = store.stock(current)
     if len(done) < len(table):
-        # Format 1 keyed an image by the settings that were not defaults.
-        done = store.stock(keys(job.row.settings.changes)).intact | done
+        done = store.stock(keys(former_identity(job.row.settings))).intact | done
     log.info("%d of %d images are already there", len(done), len(table))
     progress = Progress(started=time.time(), total=len(table), done=len(done))
     progress.write(context.output)
