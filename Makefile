@@ -89,6 +89,10 @@ benchmark-engineer: install
 	  $(BIN)/python benchmarks/engineer.py $$data results/engineer-$$data && \
 	  $(BIN)/python benchmarks/labels_and_slices.py results/engineer-$$data || exit; \
 	done
+	$(BIN)/python benchmarks/engineer.py solar results/engineer-solar
+	for data in scenes solar; do \
+	  $(BIN)/python benchmarks/judge.py $$data results/engineer-$$data || exit; \
+	done
 
 benchmark-gpu: install
 	$(BIN)/python benchmarks/riskydiff_gpu.py
