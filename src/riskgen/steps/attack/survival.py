@@ -13,6 +13,7 @@ from torch import Tensor
 from riskgen.data.dataset import NO_LABEL, Dataset
 from riskgen.data.loader import Images
 from riskgen.data.sampling import in_turns
+from riskgen.evaluation.attributes import attributes
 from riskgen.evaluation.survival import COUNTS, KEYS, with_fates
 from riskgen.methods.conditions import under
 from riskgen.models.cards import ClassifierCard
@@ -29,6 +30,8 @@ LEAST_A_CLASS, MOST_A_CLASS, MOST_CLASSES = 4, 12, 24
 RELIABLE = 0.8
 # An image is like a class if it is as near to those real images as all but this share of them are.
 REFERENCE_IMAGES, OUTLYING = 32, 0.1
+# Beyond this severity, a judge takes even ruined images for a neighbouring class.
+MODERATE = 3
 
 
 def survival_table(job: jobs.SweepConditions, hardware: Hardware) -> pd.DataFrame:
@@ -59,6 +62,10 @@ def _repeated(labels: "pd.Series[int]") -> list[int]:
     return sorted(set(labels[labels.duplicated()]) - {NO_LABEL})
 
 
+def _measured(images: Tensor) -> pd.DataFrame:
+    return pd.DataFrame({name: each.numpy() for name, each in attributes(images.cpu()).items()})
+
+
 class _Witness:
     """The judge looks at test images as the target frames them."""
 
@@ -67,6 +74,7 @@ class _Witness:
         self._view = ClassifierCard.read(target).conventions.view
         self._data, self._hardware = data, hardware
         self._reference = cache(self._real_features)
+        self._measures = cache(lambda label: _measured(self._altered(self._real(label))))
 
     def sample(self, images: int) -> pd.DataFrame:
         """Take as many of each class, and mark those that the judge has `right` unchanged."""
@@ -89,7 +97,8 @@ class _Witness:
     def verdicts(self, rows: pd.DataFrame, name: str, severity: int) -> tuple[np.ndarray, ...]:
         """Say which images keep their label, and which other class each has become like, if any.
 
-        A judge also gives other answers when an image is merely unlike any that it knows.
+        A judge also gives other answers when an image is merely unlike any that it knows. So the
+        image must lie near that class's real ones, and after a harsh change its pixels must agree.
         """
         answers, features = self._seen(rows, name, severity)
         kept = answers == rows["label"].to_numpy()
@@ -98,16 +107,35 @@ class _Witness:
             for at in np.flatnonzero(~kept & np.isin(answers, self._data.card.labels)):
                 units, real, least = self._reference(int(answers[at]))
                 nearness = (real[units != rows["unit"].iloc[at]] * features[at]).sum(1)
-                became[at] = answers[at] if nearness.max(initial=-1) >= least else NO_LABEL
+                if nearness.max(initial=-1) >= least and (
+                    severity <= MODERATE
+                    or self._crosses(rows[at : at + 1], name, severity, answers[at])
+                ):
+                    became[at] = answers[at]
         return kept, became
 
-    def _seen(self, rows: pd.DataFrame, name: str, severity: int) -> tuple[np.ndarray, np.ndarray]:
-        images = source_images(rows, self._data.card, self._view)
-        seeds = [int(digest, 16) for digest in rows["digest"]]
+    def _crosses(self, row: pd.DataFrame, name: str, severity: int, answer: int) -> bool:
+        """Tell whether a measure, such as sharpness, parts the two classes and the image has left
+        its own class's range of it for the other's side.
+        """
+        own, other = self._measures(row["label"].iloc[0]), self._measures(answer).median()
+        image = _measured(self._altered(row, name, severity)).iloc[0]
+        below = (image < own.min()) & (other < own.min())
+        return bool((below | ((image > own.max()) & (other > own.max()))).any())
 
+    def _altered(self, rows: pd.DataFrame, name: str = "", severity: int = 0) -> Tensor:
+        images = source_images(rows, self._data.card, self._view)[range(len(rows))]
+        batch = to_tensor(images, self._hardware.device)
+        seeds = [int(digest, 16) for digest in rows["digest"]]
+        return under(batch, name, severity, seeds) if severity else batch
+
+    def _real(self, label: int) -> pd.DataFrame:
+        rows = self._data.rows("train", "val", "test")
+        return in_turns(rows[rows["label"] == label])[:REFERENCE_IMAGES]
+
+    def _seen(self, rows: pd.DataFrame, name: str, severity: int) -> tuple[np.ndarray, np.ndarray]:
         def work(at: Sequence[int]) -> tuple[Tensor, Tensor]:
-            batch = to_tensor(images[at], self._hardware.device)
-            batch = under(batch, name, severity, [seeds[i] for i in at]) if severity else batch
+            batch = self._altered(rows.iloc[list(at)], name, severity)
             if not self._card.has_last_layer:
                 return predicted(logits := self._judge(batch)), logits
             logits, features = self._judge.logits_and_features(batch)
@@ -119,8 +147,7 @@ class _Witness:
 
     def _real_features(self, label: int) -> tuple[np.ndarray, np.ndarray, float]:
         """Give some real images' units and features, and how near they usually are to another."""
-        rows = self._data.rows("train", "val", "test")
-        rows, judge = in_turns(rows[rows["label"] == label])[:REFERENCE_IMAGES], self._judge
+        rows, judge = self._real(label), self._judge
         units = rows["unit"].to_numpy(str)
         if len(set(units)) < 2:
             return units[:0], np.zeros((0, 1)), np.inf
