@@ -339,12 +339,16 @@ def test_a_group_leads_to_its_members_and_lost_labels_are_no_breaks(root, page):
     Path("sweep/gradcam.npy").unlink()
     for file in ("sweep/survival.parquet", "sweep/breaks.parquet"):
         rows = pd.read_parquet(file)
-        rows.assign(survives=rows["condition"] != "noise").to_parquet(file)
+        rows.assign(fate=rows["fate"].mask(rows["condition"] == "noise", "changed")).to_parquet(
+            file
+        )
     page.goto(rendered(job))
 
     said = answers(page)
     assert f"dark <b> ({percent(members['wrong'].mean())} wrong)" in said["Where does it fail?"]
-    assert "noise" not in said["Under which conditions?"]
+    counted, excused = said["Under which conditions?"].split("Errors are not counted")
+    assert "noise" not in counted and "noise" in excused
+    page.locator("#conditions select:visible").select_option(index=1)
     expect(page.locator(".grid:visible .lost")).to_have_count(5)
     page.locator("#errors article").get_by_role("link", name="40", exact=True).click()
     assert sorted(shown_files(page)) == sorted(members["id"])

@@ -76,7 +76,7 @@ def review(page, address, view="view=test"):
 def test_review_save_rerun_and_see_the_verdicts(folder, page):
     root = run_study(config(folder), skip=())
     page.goto(address := (root / "report.html").resolve().as_uri())
-    expect(page.locator("#labels")).to_contain_text("1 pair of identical")
+    expect(page.locator("#labels")).to_contain_text("1 pair of images")
     page.get_by_role("link", name="the labels that look wrong").click()
     planted = [f"test/{BAG}/sneaker-{number}.png" for number in (40, 41)]
     assert set(planted) <= set(shown_files(page))
