@@ -8,10 +8,10 @@ import pytest
 import scipy.stats
 
 from riskgen.evaluation.claims import (
-    chance_of_so_low,
     commonest_confusion,
     paired_differences,
     right_by_unit,
+    sign_flip_p_value,
     weak_labels,
 )
 from riskgen.evaluation.comparison import WHOLE, Comparison
@@ -139,9 +139,9 @@ def test_the_chance_of_a_total_is_that_of_all_sign_flips():
     rng = np.random.default_rng(0)
     for changes in rng.integers(-6, 5, (20, 9)):
         totals = np.array(list(itertools.product([-1, 1], repeat=9))) @ changes
-        assert chance_of_so_low(changes) == pytest.approx(np.mean(totals <= changes.sum()))
+        assert sign_flip_p_value(changes) == pytest.approx(np.mean(totals <= changes.sum()))
     expected = scipy.stats.binomtest(400, 900, alternative="less").pvalue
-    assert chance_of_so_low(np.repeat([1, -1], [400, 500])) == pytest.approx(expected)
+    assert sign_flip_p_value(np.repeat([1, -1], [400, 500])) == pytest.approx(expected)
 
 
 def compared(labels, before, after, units=None):

@@ -12,7 +12,10 @@ LEAST = 2 / 255
 
 
 def attributes(images: Tensor) -> dict[str, Tensor]:
-    """Each but brightness is a ratio, so that a dark image does not also count as flat or soft."""
+    """Measure each image's attributes, such as its brightness and saturation.
+
+    Each but brightness is a ratio, so that a dark image does not also count as flat or soft.
+    """
     grey = (images * images.new_tensor(LUMA).view(1, 3, 1, 1)).sum(1, keepdim=True)
     brightness = grey.mean((1, 2, 3))
     level, fine = brightness + LEAST, _detail(grey)

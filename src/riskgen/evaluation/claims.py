@@ -1,4 +1,4 @@
-"""What real test images support: weak classes, a commonest confusion, and gains.
+"""Tests which claims real test images support: weak classes, a commonest confusion, and gains.
 
 Each claim errs at most one time in twenty when there is nothing to find. `answers` has a row for
 each image, with its `label`, its `unit`, the `prediction` and whether that is `right`.
@@ -16,7 +16,7 @@ from riskgen.evaluation.intervals import CHANCE, Beta, optimistic, pessimistic
 
 
 class Difference(NamedTuple):
-    """A difference in accuracy and its interval, on the scale from 0 to 1."""
+    """This is a difference in accuracy and its interval, on the scale from 0 to 1."""
 
     mean: float
     low: float
@@ -42,12 +42,12 @@ def weak_labels(answers: pd.DataFrame) -> list[int]:
                 view(hits[sizes > 0], sizes[sizes > 0])
                 for view, (hits, sizes) in [(pessimistic, own), (optimistic, rest)]
             )
-            if _chance_of_being_lower(ours, theirs) <= CHANCE / len(classes):
+            if _probability_of_being_lower(ours, theirs) <= CHANCE / len(classes):
                 rates[int(str(label))] = wrong[at].mean()
     return sorted(rates, key=lambda label: -rates[label])
 
 
-def _chance_of_being_lower(first: Beta, second: Beta) -> float:
+def _probability_of_being_lower(first: Beta, second: Beta) -> float:
     # Summed over normal scores, which reach far enough into the tails for a thousand classes.
     scores = np.linspace(-7, 7, 281)
     below = special.betainc(*first, special.betaincinv(*second, special.ndtr(scores)))
@@ -63,12 +63,11 @@ def commonest_confusion(answers: pd.DataFrame) -> tuple[int, int] | None:
     first, *second = ((errors["label"] == k) & (errors["prediction"] == a) for k, a in pairs)
     lead = (first.astype(int) - sum(second)).groupby(errors["unit"]).sum()
     label, answer = pairs[0]
-    return (int(label), int(answer)) if chance_of_so_low(-lead.to_numpy()) <= CHANCE / 2 else None
+    return (int(label), int(answer)) if sign_flip_p_value(-lead.to_numpy()) <= CHANCE / 2 else None
 
 
-def chance_of_so_low(changes: np.ndarray) -> float:
-    """Give the chance of so low a total if each unit's change were as likely to have gone the
-    other way.
+def sign_flip_p_value(changes: np.ndarray) -> float:
+    """Return the p-value of so low a total, if each change was as likely to go the other way.
 
     This is the exact sign-flip test, so a change counts by its size. For changes of one image it
     is McNemar's exact test.

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from riskgen.evaluation.claims import chance_of_so_low
+from riskgen.evaluation.claims import sign_flip_p_value
 from riskgen.evaluation.intervals import CHANCE
 
 WHOLE = "the test images as a whole"
@@ -22,7 +22,7 @@ RARE = 0.5
 
 
 class Change(BaseModel):
-    """A change counts images. `before` and `after` count the right answers."""
+    """A change counts the images fixed and broken. `before` and `after` count the right answers."""
 
     images: int
     before: int
@@ -43,7 +43,10 @@ class Change(BaseModel):
 
 
 class Comparison(BaseModel):
-    """What new weights fixed and broke. The lists name classes, or the images as a whole."""
+    """A comparison says what new weights fixed and broke.
+
+    The lists name classes, or the images as a whole.
+    """
 
     overall: Change
     by_class: dict[str, Change]
@@ -56,7 +59,10 @@ class Comparison(BaseModel):
     def of(
         cls, before: pd.DataFrame, after: pd.DataFrame, names: Mapping[int, str]
     ) -> "Comparison":
-        """Both have the same rows, with `label`, `unit` and `right`. `names` has every class."""
+        """Compare the answers before and after.
+
+        Both have the same rows, with `label`, `unit` and `right`. `names` has every class.
+        """
         rows = before.assign(name=before["label"].map(names), after=after["right"])
         rows["change"] = rows["after"].astype(int) - rows["right"]
         overall = Change.of(rows["right"], rows["after"])
@@ -67,8 +73,8 @@ class Comparison(BaseModel):
         parts = [(WHOLE, overall, _by_unit(rows), CHANCE / 2, LARGE_FALL)]
         parts += [(k, by_class[k], net, limit, LARGE_FALL_OF_A_CLASS) for k, net in nets.items()]
         worse, unconfirmed = [], []
-        for name, change, net, least_chance, large in parts:
-            if change.gain < 0 and chance_of_so_low(net) <= least_chance:
+        for name, change, net, level, large in parts:
+            if change.gain < 0 and sign_flip_p_value(net) <= level:
                 worse.append(name)
             elif _is_large_fall(change, large):
                 unconfirmed.append(name)
@@ -87,19 +93,19 @@ class Comparison(BaseModel):
 
     @property
     def losers(self) -> list[str]:
-        """These classes have fewer right answers than before. The largest fall comes first."""
+        """List the classes with fewer right answers than before, from the largest fall."""
         gains = {name: change.gain for name, change in self.by_class.items() if change.gain < 0}
         return sorted(gains, key=gains.__getitem__)
 
     @property
     def costs_rare_classes(self) -> bool:
-        """Whether the rare classes' mean recall fell, which accuracy would hardly show."""
+        """Tell whether the rare classes' mean recall fell, which accuracy would hardly show."""
         common = max(change.images for change in self.by_class.values())
         return sum(k.gain for k in self.by_class.values() if k.images < RARE * common) < -1e-9
 
     @property
     def can_confirm(self) -> bool:
-        """Whether there are enough units for any fall at all to lie beyond noise."""
+        """Tell whether there are enough units for any fall at all to lie beyond noise."""
         return 0.5**self.units <= CHANCE / 2
 
 
@@ -107,19 +113,25 @@ def _by_unit(rows: pd.DataFrame) -> np.ndarray:
     return rows.groupby("unit")["change"].sum().to_numpy()
 
 
-def _limit_for_each(changes: list[np.ndarray], chance: float) -> float:
-    """Share a chance among only the tests that could reach their share: Tarone's correction."""
+def _limit_for_each(changes: list[np.ndarray], level: float) -> float:
+    """Return each test's significance level, by Tarone's correction.
+
+    The overall level is shared among only the tests that could reach their share.
+    """
     least = 0.5 ** np.array([np.count_nonzero(each) for each in changes])
-    tests = next(k for k in range(1, len(least) + 1) if (least <= chance / k).sum() <= k)
-    return chance / tests
+    tests = next(k for k in range(1, len(least) + 1) if (least <= level / k).sum() <= k)
+    return level / tests
 
 
 def _is_large_fall(change: Change, large: float) -> bool:
-    """A few images of a small class come and go with any change, so their count matters too."""
+    """Tell whether a fall in accuracy is large.
+
+    A few images of a small class come and go with any change, so their count matters too.
+    """
     if change.before - change.after >= max(LEAST_LOST, change.before / 2):
         return True
     by_image = np.repeat([1, -1], [change.fixed, change.broke])
-    return change.gain <= -large and chance_of_so_low(by_image) <= CHANCE
+    return change.gain <= -large and sign_flip_p_value(by_image) <= CHANCE
 
 
 def changes_by(

@@ -13,7 +13,7 @@ ORIGINAL = -1
 def find_copies(
     made: np.ndarray, real: np.ndarray, origins: np.ndarray | None = None
 ) -> np.ndarray:
-    """For each thumbnail of one category, the one it repeats among `real` and those before it.
+    """Find what each thumbnail of one category repeats, among `real` and those before it.
 
     The answer counts through `real`, then `made`. `origins` gives the real image that each was
     made from, or -1; resembling that one is no copying.
@@ -31,7 +31,10 @@ def _nearest(
     earlier_only: bool,
     spared: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The RMS distance to, and the place of, each query's nearest. Query i is among[start + i]."""
+    """Return the RMS distance to, and the place of, each query's nearest neighbour.
+
+    Query i is among[start + i].
+    """
     best, which = np.full(len(queries), np.inf), np.zeros(len(queries), int)
     for first in range(0, len(queries), BLOCK):
         rows = np.arange(first, min(first + BLOCK, len(queries)))

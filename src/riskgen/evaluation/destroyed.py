@@ -9,7 +9,7 @@ TILES = 8
 
 
 def phase_scrambled(images: Tensor, noise: Noise) -> Tensor:
-    """Keeps the colours and the spectrum, and loses every shape."""
+    """Scramble each image's phase, which keeps its colours and spectrum, and loses every shape."""
     mean = images.mean((2, 3), keepdim=True)
     turn = torch.fft.rfft2(noise.normal(1, *images.shape[2:])).sgn()
     scrambled = torch.fft.irfft2(torch.fft.rfft2(images - mean) * turn, images.shape[2:])
@@ -17,7 +17,7 @@ def phase_scrambled(images: Tensor, noise: Noise) -> Tensor:
 
 
 def tiles_shuffled(images: Tensor, noise: Noise) -> Tensor:
-    """Keeps small textures, and loses their places."""
+    """Shuffle each image's tiles, which keeps small textures, and loses their places."""
     height, width = (max(1, side // TILES) for side in images.shape[2:])
     tiles = torch.nn.functional.unfold(images, (height, width), stride=(height, width))
     order = noise.uniform(1, tiles.shape[2]).argsort(2).expand_as(tiles)

@@ -6,7 +6,9 @@ KERNEL_BLOCK = 2048
 
 
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """clean-fid's value without its matrix square root, which fails on few images or SciPy 1.18.
+    """Return the Fréchet distance between two sets of features.
+
+    It is clean-fid's value without its matrix square root, which fails on few images or SciPy 1.18.
 
     If each covariance is R'R, the trace of that root is the sum of the singular values of R1 R2'.
     """
@@ -28,7 +30,7 @@ def _covariance_root(features: np.ndarray) -> np.ndarray:
 
 
 def kernel_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """KID's unbiased estimate, from blocks in a fixed order rather than from random subsets."""
+    """Return KID's unbiased estimate, from blocks in a fixed order rather than random subsets."""
     blocks = max(1, min(len(first), len(second)) // KERNEL_BLOCK)
     pairs = zip(
         *([x[i::blocks][: 4 * KERNEL_BLOCK] for i in range(blocks)] for x in (first, second)),
@@ -54,7 +56,10 @@ def _squared_mmd(first: np.ndarray, second: np.ndarray) -> float:
 def real_floor(
     real: np.ndarray, sizes: tuple[int, int], seed: int
 ) -> tuple[float, tuple[int, int]] | None:
-    """The Fréchet distance between two disjoint real samples, as near these sizes as there are."""
+    """Return the Fréchet distance between two disjoint real samples, and their sizes.
+
+    These are as near to `sizes` as the real images allow.
+    """
     shrink = min(1.0, len(real) / sum(sizes))
     first, second = (int(size * shrink) for size in sizes)
     if min(first, second) < 2:
@@ -64,7 +69,10 @@ def real_floor(
 
 
 def spread(features: np.ndarray, labels: np.ndarray) -> float | None:
-    """The RMS distance of features from their own category's mean. It needs two in a category."""
+    """Return the RMS distance of features from their own category's mean.
+
+    It is None unless some category has two images.
+    """
     order = np.argsort(labels, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
     variances = [features[each].var(0, ddof=1).sum() for each in groups if len(each) > 1]

@@ -1,4 +1,4 @@
-"""What counts as a failure: an error, then verified, then lasting or shared."""
+"""Defines what counts as a failure: an error, then verified, then lasting or shared."""
 
 from collections.abc import Collection
 
@@ -44,7 +44,7 @@ def with_failures(
 
 
 def outcomes(records: pd.DataFrame) -> dict[str, "pd.Series[bool]"]:
-    """Which of the records that `with_failures` marked are of each kind."""
+    """Tell which of the records that `with_failures` marked are of each kind."""
     wrong, failure, kept = (
         records["prediction"] != records["label"],
         records["failure"],

@@ -15,7 +15,7 @@ CHANCE = 0.05
 
 
 class Beta(NamedTuple):
-    """A beta distribution, whose parameters count independent hits and misses."""
+    """This is a beta distribution, whose parameters count independent hits and misses."""
 
     hits: float
     misses: float

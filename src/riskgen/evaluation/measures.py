@@ -1,4 +1,4 @@
-"""From one set's scored records to its rates and means, a row for each."""
+"""Turns one set's scored records into its rates and means, with a row for each."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from riskgen.evaluation.patterns import confusions, rank_correlation
 
 
 class Statistic(NamedTuple):
-    """With no value, `note` says why."""
+    """A statistic is one measure of one classifier. If it has no value, `note` says why."""
 
     classifier: str
     measure: str
@@ -73,7 +73,7 @@ def _psnr(classifier: str, values: "pd.Series[float]") -> Statistic:
 
 
 def confusion_match(made: pd.DataFrame, real: pd.DataFrame) -> Statistic:
-    """Whether the generated failures confuse the same classes as the errors on real images."""
+    """Measure how far the generated failures confuse the same classes as the real errors do."""
     wrong, both = real["prediction"] != real["label"], pd.concat([made, real])
     outputs = len({*both["label"], *both["prediction"]})
     ours, theirs = confusions(made, made["failure"]), confusions(real, wrong)

@@ -17,7 +17,10 @@ class MixingStep(NamedTuple):
 
 
 def mixing_step(levels: np.ndarray, radii: np.ndarray, values: int) -> MixingStep:
-    """`levels` counts down from pure noise."""
+    """Find the level at which the radius first shifts enough.
+
+    `levels` counts down from pure noise.
+    """
     shifts, threshold = np.abs(np.diff(radii)), THRESHOLD * math.sqrt(values / THRESHOLD_VALUES)
     reached = levels[:-1][shifts >= threshold]
     crossing = int(reached[0]) if len(reached) else None

@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def confusions(records: pd.DataFrame, failed: "pd.Series[bool]") -> "pd.Series[float]":
-    """For each (label, prediction) that occurs among failures, its share of that label's images."""
+    """Return each (label, prediction) among the failures, with its share of that label's images."""
     counts = records[failed].groupby(["label", "prediction"]).size()
     return counts.div(records["label"].value_counts().astype(float), level="label")
 
@@ -15,7 +15,7 @@ def confusions(records: pd.DataFrame, failed: "pd.Series[bool]") -> "pd.Series[f
 def rank_correlation(
     first: "pd.Series[float]", second: "pd.Series[float]", labels: int, outputs: int
 ) -> float | None:
-    """Spearman's, over every wrong (label, prediction), those that never occur included."""
+    """Return Spearman's correlation over every wrong (label, prediction), even absent ones."""
     both = pd.concat([first, second], axis=1).fillna(0)
     if first.empty or second.empty:
         return None

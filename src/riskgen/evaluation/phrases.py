@@ -30,7 +30,10 @@ LEAST_SEPARATION, DEVIATIONS = 0.78, 3.5
 
 
 def best_phrase(members: np.ndarray, others: np.ndarray) -> int | None:
-    """From two groups' scores, a row an image and a column a phrase: the one that parts them."""
+    """Return the phrase whose scores set two groups apart, if any does.
+
+    The scores have a row for each image and a column for each phrase.
+    """
     separation = (members[:, None] > others[None]).mean((0, 1))
     # Among a hundred phrases, one would part a small group by chance.
     spread = np.sqrt((len(members) + len(others) + 1) / (12 * len(members) * len(others)))

@@ -16,7 +16,7 @@ PRIOR_IMAGES = 5
 
 
 class PseudoLabels(NamedTuple):
-    """Each field has a row for each image."""
+    """Pseudo-labels hold each image's class probabilities, its label, and if that is reliable."""
 
     probabilities: np.ndarray
     labels: np.ndarray

@@ -17,7 +17,7 @@ RETAKES, LEAST_WRONG = 8, 6
 
 
 def moved(images: Tensor, noise: Noise, mode: str) -> Tensor:
-    """All of a retake but its compression."""
+    """Shift, turn, zoom and light the images, which is all of a retake but its compression."""
     turn, zoom, across, down, light = (2 * noise.uniform(5) - 1).unbind(1)
     angle, shrink = math.radians(DEGREES) * turn, 1 / (1 + ZOOM * zoom)
     cos, sin, aspect = shrink * angle.cos(), shrink * angle.sin(), images.shape[2] / images.shape[3]
@@ -32,7 +32,10 @@ def retaken(images: Tensor, noise: Noise) -> Tensor:
 
 
 def smoothly_retaken(images: Tensor, noise: Noise) -> Tensor:
-    """A retake with a gradient. Of JPEG it has what matters most: colour at half the resolution."""
+    """Return a retake that has a gradient.
+
+    Of JPEG it has what matters most: colour at half the resolution.
+    """
     taken = moved(images, noise, "bilinear")
     red, green, blue = taken.split(1, 1)
     grey = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
@@ -43,7 +46,7 @@ def smoothly_retaken(images: Tensor, noise: Noise) -> Tensor:
 def stays_wrong(
     classifier: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor, noise: Noise
 ) -> Tensor:
-    """Which images the classifier gets wrong on at least six of eight retakes."""
+    """Tell which images the classifier gets wrong on at least six of eight retakes."""
     noise, wrong = noise.stream("retakes for scoring"), torch.zeros_like(labels)
     for taken in range(RETAKES):
         undecided = (wrong < LEAST_WRONG) & (wrong + RETAKES - taken >= LEAST_WRONG)

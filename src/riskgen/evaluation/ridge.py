@@ -21,7 +21,7 @@ def principal_part(features: np.ndarray, dimensions: int = DIMENSIONS) -> np.nda
 
 
 class Ridge:
-    """A fit on some points. Its targets have a row of class probabilities for each of them."""
+    """This is a ridge fit on some points, whose targets are a row of class probabilities each."""
 
     def __init__(self, points: np.ndarray) -> None:
         points = _with_intercept(points)
@@ -58,6 +58,9 @@ def _with_intercept(points: np.ndarray) -> np.ndarray:
 
 
 def _as_logits(scores: np.ndarray) -> np.ndarray:
-    """Scores estimate probabilities, but can be negative. They are kept above zero smoothly."""
+    """Turn ridge scores into logits.
+
+    Scores estimate probabilities, but can be negative. They are kept above zero smoothly.
+    """
     softplus = np.logaddexp(0, scores / SCORE_NOISE)
     return np.log(softplus.clip(min=1e-12)).astype(np.float32)

@@ -34,7 +34,10 @@ def check_class_order(records: pd.DataFrame, card: ClassifierCard) -> None:
 
 
 def _accuracy_and_chance(records: pd.DataFrame) -> tuple[float, float]:
-    """Average over classes, or a model that always gives the commonest answer would pass."""
+    """Return the accuracy, averaged over classes, and that of guessing.
+
+    Without that average, a model that always gives the commonest answer would pass.
+    """
     labels = records["label"]
     return (labels == records["prediction"]).groupby(labels).mean().mean(), 1 / labels.nunique()
 

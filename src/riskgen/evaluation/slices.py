@@ -57,8 +57,10 @@ class Found(NamedTuple):
 def find_slices(
     rows: pd.DataFrame, risk: Callable[[np.ndarray], np.ndarray] | None = None
 ) -> list[Found]:
-    """`rows` has `label`, `wrong`, `half` (true or false) and measures that `WORDS` names.
-    An image that `repeats` another's patient or item confirms nothing.
+    """Find the groups of images on which the classifier is clearly worse.
+
+    `rows` has `label`, `wrong`, `half` (true or false) and measures that `WORDS` names. An image
+    that `repeats` another's patient or item confirms nothing.
 
     `risk(mask)` fits an error predictor on those rows, and scores all the others.
     """
@@ -76,13 +78,18 @@ def find_slices(
                 proposed.append(Found(None, label, scope & (place <= RISKIEST_SHARE), scope, ~side))
     counted = ~np.asarray(rows.get("repeats", False))
     proposed = [each._replace(confirming=each.confirming & counted) for each in proposed]
-    confirmed = [each for each in proposed if _chance(each, labels, wrong) * len(proposed) < CHANCE]
+    confirmed = [
+        each for each in proposed if _p_value(each, labels, wrong) * len(proposed) < CHANCE
+    ]
 
     return [_narrowed(each, labels, wrong) for each in _distinct(confirmed, rows, half | ~half)]
 
 
 def _distinct(found: list[Found], rows: pd.DataFrame, seen: np.ndarray) -> list[Found]:
-    """From the clearest on the `seen` rows, less those whose errors an earlier one mostly has."""
+    """Order the groups from the clearest on the `seen` rows, and drop those that repeat.
+
+    A group repeats if earlier ones have most of its errors.
+    """
     labels, wrong = rows["label"].to_numpy()[seen], rows["wrong"].to_numpy()[seen]
 
     def order(each: Found) -> tuple[bool, float]:
@@ -113,7 +120,7 @@ def described(found: Found, rows: pd.DataFrame, name: str) -> Slice:
 
 
 def _narrowed(found: Found, labels: np.ndarray, wrong: np.ndarray) -> Found:
-    """A group across the classes whose errors are nearly all of one class is about that class."""
+    """Narrow a group across the classes to one class, if nearly all its errors are of that one."""
     errors = np.bincount(labels[found.members & wrong])
     scope = labels == errors.argmax()
     if errors.max() < OF_ONE_CLASS * errors.sum() or found.members[scope].all():
@@ -139,7 +146,7 @@ def _by_measure(rows: pd.DataFrame, side: np.ndarray) -> list[Found]:
 
 
 def _ends(rows: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
-    """Words, and values that are low where they apply."""
+    """Yield the words for each end of each measure, and values that are low where they apply."""
     for measure, (low, high) in WORDS.items():
         if measure in rows:
             yield low, rows[measure].to_numpy(float)
@@ -148,15 +155,15 @@ def _ends(rows: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _excess(members: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> float:
-    """By how many standard deviations the members' errors exceed what their classes lead to."""
+    """Return by how many standard deviations the members' errors exceed their classes' rates."""
     images = np.bincount(labels).clip(1)
     share, rate = np.bincount(labels, members) / images, np.bincount(labels, wrong) / images
     variance = (images * share * (1 - share) * rate * (1 - rate)).sum()
     return (wrong[members].sum() - (images * share * rate).sum()) / max(variance, 1e-9) ** 0.5
 
 
-def _chance(found: Found, labels: np.ndarray, wrong: np.ndarray) -> float:
-    """Of so many errors among the confirming members, were errors placed at random in a class."""
+def _p_value(found: Found, labels: np.ndarray, wrong: np.ndarray) -> float:
+    """Return the p-value of the confirming members' errors, if errors fall at random in a class."""
     from scipy.stats import hypergeom
 
     seen = found.scope & found.confirming

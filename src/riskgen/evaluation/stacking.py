@@ -21,7 +21,7 @@ MOST_WRONG = 0.15
 
 
 class Stack(NamedTuple):
-    """Multinomial logistic regression with one weight for each source of logits."""
+    """A stack is a multinomial logistic regression with one weight for each source of logits."""
 
     weights: np.ndarray
     offsets: np.ndarray  # by class

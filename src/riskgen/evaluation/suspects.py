@@ -14,7 +14,7 @@ SUSPECT_ABOVE = 0.45
 
 
 class Evidence(NamedTuple):
-    """What is known of some labelled images. Labels count the columns of the logits."""
+    """Evidence is what is known of some labelled images. Labels count the columns of the logits."""
 
     labels: np.ndarray
     units: np.ndarray
