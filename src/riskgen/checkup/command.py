@@ -86,7 +86,10 @@ def say(text: str, notes: Sequence[str] = ()) -> None:
 
 
 class Checkup:
-    """Checks a study. Of the `whole` study, only the data and the classifiers are opened."""
+    """A checkup checks a study.
+
+    Of the `whole` study, only the data and the classifiers are opened.
+    """
 
     def __init__(self, study: Study, files: Sequence[str], folder: Path, cores: int | None) -> None:
         self.study, self.files, self.folder = study, files, folder
@@ -134,7 +137,7 @@ class Checkup:
                 say(f"Classifier {name}: {found}", card.notes)
 
     def _accuracy(self, name: str) -> str:
-        """Test it on a sample, and on all the images if that cannot settle whether it passes."""
+        """Test a classifier on a sample, or on all images if that cannot settle its passing."""
         output = self.whole.assets.predictions(name)
         job = self.graph.nodes[output].job
         assert isinstance(job, jobs.Predict)

@@ -21,7 +21,7 @@ from riskgen.workflow.downloads import provide
 
 
 class Rehearsal:
-    """Runs jobs on trial, of which only the downloads are kept."""
+    """A rehearsal runs jobs on trial, and keeps only their downloads."""
 
     def __init__(self, study: Study, folder: Path, cores: int | None = None) -> None:
         self.study, self.plan = study, make_plan(study, folder)

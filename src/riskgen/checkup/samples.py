@@ -1,4 +1,4 @@
-"""Reading a dataset for `check`, and cutting it down for the trials."""
+"""Reads a dataset for `check`, and cuts it down for the trials."""
 
 import time
 from collections import Counter
@@ -21,7 +21,7 @@ MOST_UNLABELLED = 2
 
 
 def read_dataset(rehearsal: Rehearsal, output: Path, all_files: bool) -> tuple[int, float]:
-    """Index it, and return how many images were read and the seconds for one.
+    """Index a dataset, and return how many images were read and the seconds for one.
 
     Where only a sample is read, the card's counts are scaled up to the whole.
     """
@@ -46,7 +46,10 @@ def read_dataset(rehearsal: Rehearsal, output: Path, all_files: bool) -> tuple[i
 
 
 def _seconds_to_read(rows: pd.DataFrame) -> float:
-    """One image. Timing the sample's index would count the listing of every file in with it."""
+    """Return the seconds that it takes to read one image.
+
+    Timing the sample's index would count the listing of every file in with it.
+    """
     images, started = Images(rows[:TIMED_IMAGES], thumbnail), time.perf_counter()
     for position in range(len(images)):
         images[[position]]
@@ -54,7 +57,10 @@ def _seconds_to_read(rows: pd.DataFrame) -> float:
 
 
 def _full_counts(job: jobs.Index, sample: Dataset) -> dict[str, int]:
-    """Each image that was read stands for its share of those with its class, split and domain."""
+    """Estimate the size of each split of the whole dataset from a sample.
+
+    Each image that was read stands for its share of those with its class, split and domain.
+    """
     listed: Counter[tuple[str, ...]] = Counter()
     groups, ids = {}, set(sample.table["id"])
     listing = list_dataset(job.source, job.spec)
@@ -76,7 +82,7 @@ def _full_counts(job: jobs.Index, sample: Dataset) -> dict[str, int]:
 
 
 def cut_down(data: Path, folder: Path, per_split: int, spare: int = 0, fitting: int = 0) -> Path:
-    """The dataset with the first `per_split` images of each split, of as many classes as may be.
+    """Copy a dataset with `per_split` images of each split, of as many classes as may be.
 
     Of `spare train` it keeps `spare`, and of each class in each split at least `fitting`.
     """

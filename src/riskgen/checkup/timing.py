@@ -68,7 +68,10 @@ def _time_its_networks(output: Path, tried: Workload, hardware: Hardware, costs:
 def _seconds_of_training(
     classifier: Classifier, rows: pd.DataFrame, size: int, hardware: Hardware
 ) -> float:
-    """For one image, from the moments when steps begin. The first step only warms up."""
+    """Return the seconds of training for one image, from the moments when steps begin.
+
+    The first step only warms up.
+    """
     moments = []
 
     def noting(batch: Tensor) -> Tensor:
@@ -98,7 +101,10 @@ def _seconds_a_purifying_step(job: jobs.Score, hardware: Hardware) -> float:
 def _seconds_an_image(
     work: Callable[[Tensor], Tensor], images: Images, most: int, hardware: Hardware
 ) -> float:
-    """With its reading. The least over growing batches, as the first ones pay for warming up."""
+    """Return the seconds that it takes to read one image and do `work` on it.
+
+    This is the least over growing batches, as the first ones pay for warming up.
+    """
     best, size = float("inf"), 1
     while True:
         started = time.perf_counter()

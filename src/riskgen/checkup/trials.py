@@ -39,7 +39,7 @@ def smaller(study: Study, classes: Mapping[str, int]) -> Study:
 
 class Trials:
     def __init__(self, rehearsal: Rehearsal, images: int) -> None:
-        """`images` says how many of a method's batch go on to be scored."""
+        """Set up the trials. `images` says how many of a method's batch go on to be scored."""
         self.rehearsal, self.graph, self._images = rehearsal, rehearsal.graph, images
         self.seconds_an_image: dict[str, float] = {}  # by set, at the full settings
         self.seconds_making: dict[Path, float] = {}
