@@ -27,7 +27,7 @@ def described(thumbnails: np.ndarray, places: np.ndarray) -> list[np.ndarray]:
 
 
 def _layout(small: np.ndarray) -> np.ndarray:
-    """Where the picture is light and dark, whatever its exposure."""
+    """Describe where the picture is light and dark, whatever its exposure."""
     cells = small.reshape(-1, SIDE // 2, 2, SIDE // 2, 2, 3).mean((2, 4, 5)).reshape(len(small), -1)
     cells -= cells.mean(1, keepdims=True)
     return cells / (np.linalg.norm(cells, axis=1, keepdims=True) + 1)
@@ -41,14 +41,14 @@ def _ring_weights() -> np.ndarray:
 
 
 def _rings(small: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """How colours vary around circles about the centre, which no turn or mirror changes."""
+    """Describe how colours vary in circles about the centre, which no turn or mirror changes."""
     around = weights @ small.reshape(len(small), -1, 3) / 255
     waves = np.fft.rfft(around.reshape(len(small), len(RINGS), ANGLES, 3), axis=2, norm="forward")
     return np.abs(waves[:, :, :HARMONICS]).reshape(len(small), -1)
 
 
 def _colours(small: np.ndarray) -> np.ndarray:
-    """A smooth histogram of brightness and two hues, which a crop changes little."""
+    """Return a smooth histogram of brightness and two hues, which a crop changes little."""
     red, green, blue = np.moveaxis(small.reshape(len(small), -1, 3) / 255, 2, 0)
     axes = (red + green + blue) / 3, 0.5 + 2 * (red - blue), 0.5 + 2 * (2 * green - red - blue)
     steps, last = np.arange(COLOUR_STEPS, dtype=np.float32), COLOUR_STEPS - 1

@@ -12,7 +12,7 @@ MOST_IMAGES, TOO_DARK = 0.95, 16
 
 
 def white_of(peaks: "pd.Series[int]", bits: int | None) -> int:
-    """The value that stands for white, given the highest value of each 16-bit image."""
+    """Return the value that stands for white, given the highest value of each 16-bit image."""
     if bits:
         return 2**bits - 1
     if peaks.empty:
@@ -23,7 +23,7 @@ def white_of(peaks: "pd.Series[int]", bits: int | None) -> int:
 
 
 def about_depth(deep: pd.DataFrame, white: int, kind: str) -> list[str]:
-    """`deep` has the id and the peak of each 16-bit image."""
+    """Return a note on the scale of 16-bit images. `deep` has the id and the peak of each."""
     if deep.empty or white == FULL_WHITE:
         return []
     note = (

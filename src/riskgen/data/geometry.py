@@ -38,14 +38,14 @@ def grey(image: Image.Image) -> np.ndarray:
 
 
 class Picture:
-    """A picture from `grey`, and what has been worked out about it."""
+    """A picture holds an image from `grey`, and what has been worked out about it."""
 
     def __init__(self, levels: np.ndarray) -> None:
         self.levels, self.size, self.poses = levels, levels.shape[::-1], _poses(levels)
         self._keypoints: tuple[np.ndarray, np.ndarray] | None = None
 
     def keypoints(self) -> tuple[np.ndarray, np.ndarray]:
-        """Find their places, and their descriptors with unit length (RootSIFT)."""
+        """Find the keypoints' places, and their descriptors with unit length (RootSIFT)."""
         # Not `cached_property`, whose lock in Python 3.11 lets one thread work at a time.
         self._keypoints = self._keypoints or _keypoints(self.levels)
         return self._keypoints

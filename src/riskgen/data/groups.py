@@ -13,7 +13,7 @@ ORDERS = 32
 
 
 def group_positions(rows: pd.DataFrame) -> np.ndarray:
-    """A number between 0 and 1 for each row, shared by its `unit`, and even within each class.
+    """Give each row a number between 0 and 1, shared by its `unit` and even within each class.
 
     A unit is ordered among those with the same rarest class. Rare classes go first, and each takes
     the order, of a few seeded ones, that best balances all the images placed so far.
@@ -65,7 +65,10 @@ def allot(rows: pd.DataFrame, shares: Mapping[str, float], barred: np.ndarray) -
 
 
 def about_shared_groups(groups: "pd.Series[str]", given: "pd.Series[str]") -> list[str]:
-    """`given` is each image's split as the user had it."""
+    """Return a note if the user's own splits share groups.
+
+    `given` is each image's split as the user had it.
+    """
     sides = given[groups != ""].groupby(groups).nunique()
     shared = sides.index[sides > 1]
     note = (

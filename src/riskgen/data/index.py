@@ -1,4 +1,4 @@
-"""From any layout to one table, with every image decoded once and identified by its pixels."""
+"""Turns any layout into one table, with each image decoded once and identified by its pixels."""
 
 import hashlib
 import re
@@ -68,7 +68,10 @@ def build_index(
     sample: int | None = None,
     embed: Callable[[Dataset], np.ndarray] | None = None,
 ) -> None:
-    """With `sample`, only about that many images are read. `embed` gives the judge's features."""
+    """Read a dataset, divide it, and write its table and card into `folder`.
+
+    With `sample`, only about that many images are read. `embed` gives the judge's features.
+    """
     path, spec = settings.source, settings.spec
     listing = list_dataset(path, spec)
     labels = listing.labels(spec.categories)
@@ -199,7 +202,10 @@ def _check_classes(
 
 
 def _write_pairs(pairs: pd.DataFrame, listing: Listing, folder: Path) -> None:
-    """Those with two labels come first, since one of the labels may be wrong."""
+    """Write the pairs of twins to a CSV file.
+
+    Those with two labels come first, since one of the labels may be wrong.
+    """
     agree = (pairs["label"] == pairs["twin_label"]) | (pairs["twin_label"] == NO_LABEL)
     pairs = pairs.loc[agree.sort_values(kind="stable").index]
     keys = np.array([*listing.keys, ""])
@@ -216,7 +222,7 @@ def _mixed(listing: Listing) -> Iterable[Entry]:
 
 
 def _save_outsiders(listing: Listing, chosen: set[str], white: int, folder: Path) -> None:
-    """A few images of the classes that the study leaves out, to measure its judge on."""
+    """Save a few images of the classes that the study leaves out, to measure its judge on."""
     outside = len(listing.present or listing.keys) - len(chosen)
     counts: Counter[str] = Counter()
     for entry in listing.entries() if outside else ():
@@ -240,7 +246,10 @@ def _chosen(
     quota: int,
     listed: Counter[tuple[str, ...]],
 ) -> Iterator[Entry]:
-    """The first `quota` of each class in each split and domain. `listed` counts them all."""
+    """Yield the first `quota` entries of each class in each split and domain.
+
+    `listed` counts them all.
+    """
     for number, entry in enumerate(entries):
         if number == MAX_IMAGES:
             raise UserError(f"{spec.path} has over {MAX_IMAGES:,} images, which is the limit.")

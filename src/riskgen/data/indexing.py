@@ -8,7 +8,7 @@ from riskgen.study.datasets import DatasetSpec
 
 
 class Needs(BaseModel):
-    """What a study does with a dataset decides how far it is divided."""
+    """Needs say what a study does with a dataset, which decides how far it is divided."""
 
     training: bool = False
     fitting: bool = False

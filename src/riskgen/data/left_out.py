@@ -31,7 +31,10 @@ class Unreadable(NamedTuple):
 
 
 def stop_if_many(bad: Sequence[Unreadable], tried: Counter[str]) -> None:
-    """`tried` counts the files of each class, the bad ones too."""
+    """Stop if too many files cannot be read.
+
+    `tried` counts the files of each class, the bad ones too.
+    """
     by_class = Counter(each.key for each in bad)
     thinned = [key for key, count in by_class.items() if count > MOST_OF_A_CLASS * tried[key]]
     # Images without labels measure nothing, so only the looser limit holds for them.
@@ -54,7 +57,7 @@ def stop_if_many(bad: Sequence[Unreadable], tried: Counter[str]) -> None:
 def record_left_out(
     reasons: Mapping[str, str], unreadable: Sequence[Unreadable], folder: Path, name: str
 ) -> list[str]:
-    """List them all in a file, and give a note for each reason."""
+    """List the files that are left out in a table, and return a note for each reason."""
     rows = [(file, reason, "") for file, reason in reasons.items()]
     rows += [(each.id, UNREADABLE, each.message) for each in unreadable]
     table = pd.DataFrame(sorted(rows), columns=["file", "reason", "detail"], dtype="str")

@@ -38,7 +38,10 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    """The classes are known at once, because planning needs them. Images are listed on demand."""
+    """A listing holds a dataset's classes, and lists its images on demand.
+
+    The classes are known at once, because planning needs them.
+    """
 
     keys: list[str]  # by label
     entries: Callable[[], Iterable[Entry]]
@@ -62,7 +65,7 @@ class Listing:
         return [label for label, key in enumerate(self.keys) if key in chosen]
 
     def find(self, name: str) -> str:
-        """The key of the class that a user means."""
+        """Return the key of the class that a user means."""
         if name in self.keys:
             return name
         keys = [key for key in self.keys if folded(name) in (folded(key), folded(self.name(key)))]
@@ -77,7 +80,10 @@ class Listing:
 
 
 def composed(name: str) -> str:
-    """macOS stores an accent apart from its letter; other systems store them as one."""
+    """Join each accent to its letter (NFC).
+
+    macOS stores an accent apart from its letter; other systems store them as one.
+    """
     return unicodedata.normalize("NFC", name)
 
 
@@ -86,14 +92,14 @@ def folded(name: str) -> str:
 
 
 def plain_label(cell: str) -> str:
-    """A spreadsheet's 3.0, 03 and 3E+00 are all class 3."""
+    """Spell a numeric label in one way, since a spreadsheet's 3.0, 03 and 3E+00 are all class 3."""
     label = re.sub(r"^\N{MINUS SIGN}(\d+)$|^(\d+)-$", r"-\1\2", cell)
     whole = re.fullmatch(r"[+-]?\d{1,99}([.,]0{1,2}|(\.\d+)?E\+\d\d)?", label)
     return str(int(Decimal(label.replace(",", ".")))) if whole else label
 
 
 def split_named_in(name: str) -> str:
-    """The split in a name such as seg_train or test-00000-of-00001, if there is one."""
+    """Return the split in a name such as seg_train or test-00000-of-00001, if there is one."""
     words = re.split(r"[^a-z]+", name.lower())
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
 
@@ -122,7 +128,7 @@ def names_below(folder: Path | str) -> Iterator[str]:
 
 
 def _contents(folder: str) -> tuple[list[str], list[str]]:
-    """The names of its folders and of its files, without litter or what riskgen itself writes."""
+    """Name a folder's subfolders and files, without litter or what riskgen itself writes."""
     try:
         with os.scandir(folder) as found:
             entries = [each for each in found if not is_litter(each.name)]

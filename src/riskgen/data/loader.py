@@ -43,7 +43,7 @@ def _keeps(view: Callable[[Image.Image], np.ndarray], height: int, width: int) -
 
 
 class Images:
-    """Gives the pictures of some table rows as uint8 arrays (N, H, W, 3)."""
+    """This reader gives the pictures of some table rows as uint8 arrays (N, H, W, 3)."""
 
     def __init__(
         self,

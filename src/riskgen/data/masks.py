@@ -26,7 +26,10 @@ SAMPLES, SIDE = 5, 96
 
 
 def masks_among(files: Sequence[Path], folder: Path) -> set[Path]:
-    """Files that are named in one way are judged together, from a few of them."""
+    """Find the masks among these files.
+
+    Files that are named in one way are judged together, from a few of them.
+    """
     ways: dict[tuple[str, bool], list[Path]] = defaultdict(list)
     sharing: dict[str, dict[tuple[str, bool], Path]] = defaultdict(dict)
     for file in files:
@@ -48,7 +51,10 @@ def masks_among(files: Sequence[Path], folder: Path) -> set[Path]:
 
 
 def mask_folders(siblings: Sequence[Path]) -> list[Path]:
-    """Those that are named as masks are, and hold flat namesakes of the photos in the others."""
+    """Find the sibling folders that hold masks.
+
+    They are named as masks are, and hold flat namesakes of the photos in the others.
+    """
     named = [each for each in siblings if MASK_WORD.search(each.name.lower())]
     samples = {each: list(itertools.islice(images_below(each), 100 * SAMPLES)) for each in named}
     flat = [each for each in named if _are_flat(samples[each])]

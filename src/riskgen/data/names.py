@@ -44,7 +44,7 @@ FOLDER, NAME, GROUP = "one folder", "one name", "one group"
 
 
 class Claim(NamedTuple):
-    """What one part of a path says of its image."""
+    """A claim is what one part of a path says of its image."""
 
     row: int
     kind: str

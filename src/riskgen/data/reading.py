@@ -54,7 +54,7 @@ class Reader:
     def table(
         self, entries: Iterable[Entry], label_of: Mapping[str, int], kind: str
     ) -> pd.DataFrame:
-        """A row for each readable image. `kind` is what the notes call them."""
+        """Return a row for each readable image. `kind` is what the notes call the images."""
         first_white = 2**self.bits - 1 if self.bits else FULL_WHITE
         tried: Counter[str] = Counter()
         parts, bad = [_frame([])], []
@@ -107,7 +107,10 @@ class Reader:
         return (*texts, label, *facts.size, offset, length, number, facts.peak, decoded_at)
 
     def _read_again(self, rows: pd.DataFrame, white: int) -> Iterator[str]:
-        """Their hashes on the scale that all of them settled. Their thumbnails are replaced."""
+        """Yield 16-bit images' hashes on the scale that they all settled.
+
+        Their thumbnails are replaced.
+        """
         self.pack.flush()
         places = rows.fillna({"file": self.pack.name})[["file", "offset", "length", "thumbnail"]]
         for chunk in self._in_chunks(
@@ -127,7 +130,7 @@ def _frame(rows: list[tuple[object, ...]]) -> pd.DataFrame:
 
 
 def content_of(entry: Entry) -> tuple[bytes, str]:
-    """The encoded image, and its name for messages."""
+    """Return the encoded image, and its name for messages."""
     if isinstance(entry.content, Path):
         return read_bytes(str(entry.content)), str(entry.content)
     return entry.content, entry.id
@@ -144,5 +147,5 @@ def _facts(data: bytes, name: str, white: int) -> Facts:
 
 
 def pixel_sha256(image: Image.Image) -> str:
-    """The hash that identifies a decoded image, whatever its file's name and format."""
+    """Return the hash that identifies a decoded image, whatever its file's name and format."""
     return hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()

@@ -16,7 +16,10 @@ def with_reviews(
     listing: Listing,
     studied: Collection[int],
 ) -> pd.DataFrame:
-    """No row moves, and only rejected ones change their split."""
+    """Apply a person's reviews to the table.
+
+    No row moves, and only rejected ones change their split.
+    """
     rows = table[table["sha256"].isin(list(reviews))]
     labels, kept, known = rows["label"].copy(), pd.Series(True, rows.index), {}
     for row, image, sha256 in rows[["id", "sha256"]].itertuples(name=None):

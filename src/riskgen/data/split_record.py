@@ -24,7 +24,10 @@ def _no_images() -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class SplitRecord:
-    """`given` is the user's own split, and `trained` marks what a study trained or validated on."""
+    """A split record holds the split that each image was given.
+
+    `given` is the user's own split, and `trained` marks what a study trained or validated on.
+    """
 
     images: pd.DataFrame = field(default_factory=_no_images)
     asked: str = ""  # the settings by which the user chose the splits

@@ -263,13 +263,13 @@ def _about_groups(table: pd.DataFrame, grouping: str, spec: DatasetSpec) -> list
 
 
 def _positions(rows: pd.DataFrame) -> "pd.Series[float]":
-    """Where each image of one split stands in the line that is cut into new splits."""
+    """Return where each image of one split stands in the line that is cut into new splits."""
     if _is_grouped(rows):
         return pd.Series(group_positions(rows), rows.index)
     return _position_in_class(rows).groupby(rows["unit"]).transform("first")
 
 
 def _position_in_class(table: pd.DataFrame) -> "pd.Series[float]":
-    """Between 0 and 1, evenly spaced within each split, domain and class."""
+    """Give each image a number from 0 to 1, evenly spaced within its split, domain and class."""
     groups = table.groupby(["split", "domain", "label"])["label"]
     return (groups.cumcount() + 0.5) / groups.transform("size")

@@ -17,7 +17,7 @@ Row = tuple[int, list[str]]  # line number, cells
 
 
 def read_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
-    """The non-empty rows, split at the separator that yields the most records."""
+    """Return the non-empty rows, split at the separator that yields the most records."""
     if path.suffix.lower() == ".xlsx":
         return _sheet_rows(path, is_record)
     try:
@@ -38,7 +38,7 @@ def read_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
 
 
 def _sheet_rows(path: Path, is_record: Callable[[list[str]], bool]) -> list[Row]:
-    """Those of the one visible sheet that holds records."""
+    """Return the rows of the one visible sheet that holds records."""
     import openpyxl
 
     sheets = {}
@@ -77,12 +77,12 @@ def _split(text: str, separator: str) -> list[Row]:
 
 
 def _as_meant(cell: str) -> str:
-    """Without padding, or the apostrophe that `inert` adds."""
+    """Return a cell without padding, or the apostrophe that `inert` adds."""
     return re.sub(r"^'(?=[=+@-])", "", composed(cell).strip())
 
 
 def inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula; an apostrophe stops that."""
+    """Put an apostrophe before a text that a spreadsheet would run as a formula."""
     harmless = re.fullmatch(r"-|[+-]\d[\d.]*( \([^=(]*\))?", text)
     return (
         f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not harmless else text

@@ -7,7 +7,7 @@ from pathlib import Path
 
 @cache
 def imagenet_lemmas() -> dict[str, list[str]]:
-    """Each synset's names, in the order of the models' outputs: sorted by synset id."""
+    """Return each synset's names, in the order of the models' outputs: sorted by synset id."""
 
     def lines(name: str) -> list[str]:
         # Located without importing timm, which would import torch.

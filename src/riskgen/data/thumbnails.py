@@ -11,7 +11,7 @@ FILE = "thumbnails.bin"
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
-    """Of the central square, which is what generators see of a real image."""
+    """Return a thumbnail of the central square, which is what generators see of a real image."""
     side = min(image.size)
     left, top = (image.width - side) // 2, (image.height - side) // 2
     square = (left, top, left + side, top + side)
@@ -20,5 +20,8 @@ def thumbnail(image: Image.Image) -> np.ndarray:
 
 
 def real_thumbnails(folder: Path) -> np.ndarray:
-    """Those of an indexed dataset, by its `thumbnail` column. They stay on disk until used."""
+    """Return an indexed dataset's thumbnails, in the order of its `thumbnail` column.
+
+    They stay on disk until used.
+    """
     return np.memmap(folder / FILE, np.uint8, "r").reshape(-1, VALUES)

@@ -45,7 +45,7 @@ def fills_a_class(family: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 class Lead(NamedTuple):
-    """A way to find candidates. They are tried in batches, until one yields too few twins."""
+    """A lead is a way to find candidates, which are tried until a batch yields too few twins."""
 
     vectors: np.ndarray
     batch: int
@@ -53,7 +53,10 @@ class Lead(NamedTuple):
 
 
 class TwinSearch:
-    """Positions are those of `rows`. Two rows with the same number in `known` need no look."""
+    """This search finds the twins among `rows`, and names them by their positions there.
+
+    Two rows with the same number in `known` need no look.
+    """
 
     def __init__(self, rows: pd.DataFrame, known: np.ndarray, threads: int) -> None:
         cv2.setNumThreads(0)  # the pictures are small, so each thread takes whole pairs
@@ -131,7 +134,10 @@ class TwinSearch:
         return bool(nearly.sum() >= max(1, ALIKE_SHARE * len(found)))
 
     def _recheck_small_families(self) -> None:
-        """Allow for noise only in a chain. Two photos of a plain thing differ in little else."""
+        """Compare the pairs of small families again, strictly.
+
+        Noise is allowed for only in a chain: two photos of a plain thing differ in little else.
+        """
         family, tried = self._family(), self._tried
         ends = family[tried[ENDS].to_numpy()]
         small = (ends[:, 0] == ends[:, 1]) & (np.bincount(family)[ends[:, 0]] < LEAST_CHAIN)

@@ -17,7 +17,10 @@ BATCH, LARGE, LEAST_YIELD_IF_LARGE = 200, 20_000, 0.3
 
 
 class Links(NamedTuple):
-    """Each has the columns first, second and likeness. Unlabelled images follow the labelled."""
+    """Links are the pairs of images that belong together.
+
+    Each table has the columns first, second and likeness. Unlabelled images follow the labelled.
+    """
 
     labelled: pd.DataFrame
     unlabelled: pd.DataFrame  # these never join two labelled units, so they change no split

@@ -32,7 +32,7 @@ def unlabelled_entries(folder: Path | None, left_out: dict[str, str]) -> Iterato
 def new_pictures(
     unlabelled: pd.DataFrame, labelled: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Keep those that are identical to no labelled image and no other, and list the pairs."""
+    """Keep the unlabelled images that are identical to no other image, and list the pairs."""
     rows = unlabelled.sort_values("id", ignore_index=True)
     copy = rows["digest"].isin(labelled["digest"]) | rows.duplicated("digest")
     firsts = pd.concat([labelled, rows[~copy]]).drop_duplicates("digest").set_index("digest")

@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
 
 
 class Shown(BaseModel):
-    """A table as riskgen wrote it, for telling what a person has typed into it since."""
+    """This records a table as riskgen wrote it, to tell what a person has typed into it since."""
 
     sha256: str
     verdicts: dict[str, str]
@@ -64,7 +64,10 @@ def tables_to_type_in(root: Path) -> list[Path]:
 
 
 def given_files(names: Iterable[str], root: Path) -> list[Path]:
-    """A study's own tables are no inputs: what is typed into them goes to a file of its own."""
+    """List the verdict files that are inputs.
+
+    A study's own tables are no inputs: what is typed into them goes to a file of its own.
+    """
 
     def is_own(file: Path) -> bool:
         within = file.is_relative_to(root.resolve())
@@ -87,7 +90,10 @@ def verdicts_in(rows: pd.DataFrame) -> dict[str, str]:
 
 
 def read_verdicts(files: Sequence[Path]) -> dict[str, str]:
-    """By the image's hash, so that a verdict never passes to an image made in its place."""
+    """Return the verdicts on made images, by each image's hash.
+
+    So a verdict never passes to an image made in its place.
+    """
     verdicts: dict[str, str] = {}
     for file in files:
         for line, image, verdict in entries_of(file):
@@ -100,7 +106,7 @@ def read_verdicts(files: Sequence[Path]) -> dict[str, str]:
 
 
 def read_reviews(files: Sequence[Path]) -> dict[str, str | None]:
-    """By a real image's hash: the class that it was given, AS_IT_IS, or None to leave it out."""
+    """Return, by each real image's hash, its new class, AS_IT_IS, or None to leave it out."""
     reviews: dict[str, str | None] = {}
     for file in files:
         for line, image, verdict, kind, label, _ in verdicts_of(file):
@@ -119,7 +125,10 @@ def read_reviews(files: Sequence[Path]) -> dict[str, str | None]:
 
 
 def entries_of(file: Path) -> Iterable[tuple[int, str, str]]:
-    """The verdicts on made images. One that shows another class does not deserve its label."""
+    """Yield the line, hash and verdict of each made image in a file.
+
+    An image that shows another class does not deserve its label.
+    """
     for line, image, verdict, kind, *_ in verdicts_of(file):
         if kind == MADE:
             yield line, image, ACCEPT if verdict == ACCEPT else REJECT

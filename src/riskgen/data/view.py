@@ -12,7 +12,7 @@ Exif = Literal["apply", "ignore"]
 
 
 class View(BaseModel, frozen=True):
-    """Scale the short side, or squash both sides, then crop the centre to `size`."""
+    """A view scales the short side, or squashes both sides, then crops the centre to `size`."""
 
     size: tuple[int, int]
     short_side: int | None = None
@@ -65,5 +65,5 @@ class View(BaseModel, frozen=True):
 
     @property
     def torch_mode(self) -> str:
-        """torch's own "nearest" is half a pixel off Pillow's."""
+        """Return torch's name for the interpolation. Its "nearest" is half a pixel off Pillow's."""
         return "nearest-exact" if self.interpolation == "nearest" else self.interpolation

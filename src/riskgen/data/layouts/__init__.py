@@ -38,7 +38,7 @@ def list_dataset(path: Path, spec: DatasetSpec) -> Listing:
 
 
 def _in_imagenet_order(listing: Listing) -> Listing:
-    """Synsets keep their place among all 1000, however few of them the data has."""
+    """Give synsets their place among all 1000 of ImageNet, however few of them the data has."""
     if not all(re.fullmatch(r"n\d{8}", key) for key in listing.keys):
         return listing
     lemmas = imagenet_lemmas()

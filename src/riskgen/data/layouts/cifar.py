@@ -22,7 +22,7 @@ FORMS = {
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """A pickle can run any code it names, so this one may name only NumPy's array builders."""
+    """This unpickler loads only NumPy's arrays, since a pickle can run any code that it names."""
 
     def find_class(self, module: str, name: str) -> Any:
         builders = ("_reconstruct", "ndarray", "dtype", "_frombuffer", "scalar")

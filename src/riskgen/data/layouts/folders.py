@@ -38,7 +38,7 @@ def class_folders(root: Path, spec: DatasetSpec) -> Listing | None:
 
     @cache
     def children(folder: Path) -> list[Path]:
-        """Its folders, without those of masks or of unlabelled images."""
+        """List a folder's subfolders, without those of masks or of unlabelled images."""
         every = [each for each in subfolders(folder) if not inbox or each.resolve() != inbox]
         masks = mask_folders(every)
         left_out.update({name_of(file): MASK for each in masks for file in images_below(each)})
@@ -100,13 +100,16 @@ def _descend(
 
 
 def _is_split(folder: Path) -> bool:
-    """`seg_train` holds classes, where `bullet train` holds images."""
+    """Tell whether a folder is a split: `seg_train` holds classes, `bullet train` images."""
     worded = bool(split_named_in(folder.name)) and not _holds_images(folder)
     return worded or folder.name.lower() in SPLIT_NAMES
 
 
 def _are_domains(folders: list[Path], spec: DatasetSpec, inside: Children) -> bool:
-    """Domains repeat the same class folders; a class's own subfolders are just albums."""
+    """Tell whether these folders are domains rather than classes.
+
+    Domains repeat the same class folders; a class's own subfolders are just albums.
+    """
     if len(folders) < 2 or any(map(_holds_images, folders)):
         return False
     if spec.domains is not None or spec.train_domains:

@@ -40,7 +40,7 @@ def is_file_heading(cell: str, given: str | None) -> bool:
 
 
 def group_column(headings: Sequence[str], given: str | None, place: object) -> int | None:
-    """The column that the user named, or else one that is plainly a patient's or an item's id."""
+    """Find the column that the user named, or else one that is plainly a patient's or item's id."""
     names = [plain(heading) for heading in headings]
     if given is None:
         found = (at for form in GROUPS for at, name in enumerate(names) if form.fullmatch(name))
@@ -53,6 +53,6 @@ def group_column(headings: Sequence[str], given: str | None, place: object) -> i
 
 
 def group_of(cell: str) -> str:
-    """An image with no value is a group of its own."""
+    """Return the group that a cell names, or "" for an image that is a group of its own."""
     absent = MISSING.fullmatch(cell) or cell.casefold() in ("na", "none", "unknown", "-", "?")
     return "" if absent else plain_label(cell).casefold()

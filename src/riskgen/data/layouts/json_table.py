@@ -11,7 +11,7 @@ from riskgen.errors import UserError
 
 
 def json_rows(path: Path) -> list[Row]:
-    """A header, and then the records, numbered from 1."""
+    """Return a header, and then the records, numbered from 1."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         if path.suffix.lower() == ".jsonl":
@@ -32,7 +32,10 @@ def json_rows(path: Path) -> list[Row]:
 
 
 def _records(item: Any) -> Iterator[dict[str, Any]]:
-    """A Label Studio task gives a record for each annotation, as in its CSV export."""
+    """Yield an item's records.
+
+    A Label Studio task gives a record for each annotation, as in its CSV export.
+    """
     if not {"data", "annotations"} <= item.keys():
         yield item
         return

@@ -72,7 +72,7 @@ def _folders_with_groups(files: list[Path], root: Path, spec: DatasetSpec) -> Li
 
 
 def _tables_in(root: Path) -> dict[Path, str]:
-    """Each with the split that its name or its folder's says."""
+    """Find the label tables, each with the split that its name or its folder's says."""
     if file := first_existing(root, *RARER_NAMES):
         return {file: ""}
     for parent in (root, root / "data"):
@@ -97,7 +97,10 @@ def _tables_in(root: Path) -> dict[Path, str]:
 def _labelled(
     files: dict[Path, str], root: Path, spec: DatasetSpec
 ) -> tuple[list[Table], list[str]]:
-    """The tables that have labels, and notes. A competition keeps its test labels to itself."""
+    """Return the tables that have labels, and notes.
+
+    A competition keeps its test labels to itself.
+    """
     tables: list[Table] = []
     notes = []
     for file, split in sorted(files.items(), key=lambda each: each[1] == "test"):
@@ -211,7 +214,10 @@ def _sorted_classes(
 
 
 def _grouped(entries: list[Entry], heading: str, spec: DatasetSpec) -> tuple[list[Entry], str]:
-    """The entries with the groups taking turns, so that a sample has many, and their heading."""
+    """Return the entries and their groups' heading.
+
+    The groups take turns, so that a sample has many.
+    """
     groups = defaultdict(set)
     for entry in entries:
         groups[entry.key].add(entry.group)

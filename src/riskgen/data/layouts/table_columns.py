@@ -51,7 +51,10 @@ class Columns:
 def find_columns(
     table: Path, rows: list[Row], first: int, is_file: Callable[[str], bool], spec: DatasetSpec
 ) -> Columns:
-    """`first` is the first row that names an image."""
+    """Work out a table's header and what each column holds.
+
+    `first` is the first row that names an image.
+    """
     records = [cells for _, cells in rows[first : first + SAMPLED_ROWS]]
     counts = [
         sum(map(is_file, {cells[at] for cells in records if at < len(cells)}))
@@ -96,7 +99,7 @@ def _label_places(header: list[str], spec: DatasetSpec) -> list[int]:
 def _places(
     table: Path, header: list[str], record: list[str], counts: list[int], spec: DatasetSpec
 ) -> dict[str, int]:
-    """`counts` says how many images each column names."""
+    """Return the column that has each role. `counts` says how many images each column names."""
     names = dict(enumerate(header))
     label = _label_places(header, spec)
     naming = [at for at, count in enumerate(counts) if 2 * count > max(counts) and at not in label]

@@ -25,7 +25,10 @@ class ImageFinder:
         return bool(self._candidates(as_path(cell)))
 
     def find(self, cells: Sequence[str], splits: Sequence[str]) -> list[Path | None]:
-        """`splits` tells train/7.jpg from test/7.jpg."""
+        """Return the file that each cell names, or None.
+
+        `splits` tells train/7.jpg from test/7.jpg.
+        """
         direct = [self._as_written(as_path(cell)) for cell in cells]
         options = [
             [file] if file else self._searched(cell)
@@ -64,7 +67,7 @@ class ImageFinder:
         return [file for file in files if _stem(file.name) == _stem(name)] or files
 
     def _candidates(self, name: str) -> list[Path]:
-        """Files of that name whose folders agree with those given, as far as both go."""
+        """List files of that name whose folders agree with those given, as far as both go."""
         *folders, base = name.casefold().split("/")
         suffix = Path(base).suffix if is_image(base) else ""
 
@@ -78,7 +81,7 @@ class ImageFinder:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        """A spreadsheet turns the id 007 into 7."""
+        """Index the files by stem, with numbers made plain, as a spreadsheet turns 007 into 7."""
         files = defaultdict(list)
         for file in images_below(self.folder):
             files[plain_label(_stem(file.name)).casefold()].append(file)
@@ -92,7 +95,10 @@ class ImageFinder:
 
 
 def as_path(cell: str) -> str:
-    """Only the path of an address is kept: its query may hold a token."""
+    """Return a cell as a file path.
+
+    Only the path of an address is kept: its query may hold a token.
+    """
     if not ADDRESS.match(cell):
         return cell.replace("\\", "/")
     address, _, query = cell.partition("?")

@@ -45,7 +45,10 @@ class Table:
 
 
 def read_table(file: Path, root: Path, split: str, spec: DatasetSpec) -> Table:
-    """`split` is what the table's place says, for rows that do not. Ids start from `root`."""
+    """Read one label table into entries.
+
+    `split` is what the table's place says, for rows that do not. Ids start from `root`.
+    """
     finder = ImageFinder(local(spec.image_folder) if spec.image_folder else file.parent)
     rows, first, is_file = _rows(file, finder, spec)
     columns = find_columns(file, rows, first, is_file, spec)
@@ -113,7 +116,7 @@ def read_groups(file: Path, split: str, spec: DatasetSpec) -> tuple[str, dict[Pa
 def _rows(
     file: Path, finder: ImageFinder, spec: DatasetSpec
 ) -> tuple[list[Row], int, Callable[[str], bool]]:
-    """The rows, the first that names an image, and the test of a cell that found it."""
+    """Return the rows, the first that names an image, and the test of a cell that found it."""
     # The folder is searched only for tables that need it.
     for is_file in (names_an_image, finder.knows):
         if file.suffix.lower() in (".json", ".jsonl"):
