@@ -57,7 +57,7 @@ def aca(batch: Batch, models: Models, settings: Aca) -> Tensor:
 def invert(
     backbone: LatentBackbone, latents: Tensor, steps: list[Step], condition: Condition
 ) -> list[Tensor]:
-    """DDIM run backward. The path is returned from its noisiest latent to the image's own."""
+    """Run DDIM backward, and return the path from its noisiest latent to the image's own."""
     path = [latents]
 
     def keep(reached: Tensor, *_: object) -> Tensor:
@@ -76,7 +76,10 @@ def fit_null_text(
     condition: Condition,
     settings: Aca,
 ) -> list[Condition]:
-    """Mokady et al. 2023: an empty prompt for each step, so guided sampling retraces `path`."""
+    """Fit an empty prompt for each step, so that guided sampling retraces `path`.
+
+    This follows Mokady et al. 2023.
+    """
     latents, conditions = path[0], []
     for number, (step, goal) in enumerate(zip(steps, path[1:], strict=True)):
         null = condition.null_text.clone().requires_grad_()

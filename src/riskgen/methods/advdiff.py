@@ -37,14 +37,14 @@ def advdiff(batch: Batch, models: Models, settings: AdvDiff) -> Tensor:
 
 def toward_nearest_wrong(latents: Tensor, batch: Batch, models: Models) -> Tensor:
     def score(at: Tensor) -> Tensor:
-        log_chances = models.classifier(models.latent.decode(at).clamp(0, 1)).log_softmax(1)
-        return without_label(log_chances, batch.labels).amax(1)
+        log_probabilities = models.classifier(models.latent.decode(at).clamp(0, 1)).log_softmax(1)
+        return without_label(log_probabilities, batch.labels).amax(1)
 
     return gradient(score, latents)
 
 
 def advdiffuser(batch: Batch, models: Models, settings: AdvDiffuser) -> Tensor:
-    """After each step, sign steps on the latent, within a box that shrinks with the noise."""
+    """Sample with sign steps on the latent after each step, in a box that shrinks with noise."""
     backbone, steps = models.latent, models.latent.steps(settings.steps)
     seen: list[Tensor] = []
 

@@ -41,7 +41,7 @@ def square(batch: Batch, models: Models, settings: Square) -> Tensor:
 
 
 def autoattack(batch: Batch, models: Models, settings: AutoAttack) -> Tensor:
-    """The `standard` ensemble; behind a purifier, the two attacks of the `rand` one."""
+    """Run the `standard` ensemble, or behind a purifier, the two attacks of the `rand` one."""
     images, logits = batch.inputs.contiguous(), _defended(batch, models, settings.gradient)
     ensemble = Ensemble(logits, eps=settings.eps, seed=_seed(batch), device=images.device)
     classes = models.classifier(images[:1]).shape[1]

@@ -26,7 +26,7 @@ def _mean_logits(images: Tensor, batch: Batch, models: Models, count: int) -> Te
 
 
 def bpda_eot(batch: Batch, models: Models, settings: Bpda) -> Tensor:
-    """Hill et al. 2021: climb the loss of the mean logits until a vote confirms a break."""
+    """Climb the loss of the mean logits until a vote confirms a break (Hill et al. 2021)."""
     results = batch.inputs.clone()
     step = settings.step_size or STEP_SHARE * settings.eps
     seen: list[Tensor] = []
@@ -52,7 +52,7 @@ def bpda_eot(batch: Batch, models: Models, settings: Bpda) -> Tensor:
 
 
 def diff_bpda(batch: Batch, models: Models, settings: DiffBpda) -> Tensor:
-    """Blau et al. 2022: average each copy's own gradient."""
+    """Climb the average of each purified copy's own gradient (Blau et al. 2022)."""
     images = batch.inputs
     step = settings.step_size or 2.5 * settings.eps / settings.steps
 
@@ -71,7 +71,10 @@ def diff_bpda(batch: Batch, models: Models, settings: DiffBpda) -> Tensor:
 
 
 def joint(batch: Batch, models: Models, settings: Joint) -> Tensor:
-    """Yoon et al. 2021, full form: half a step along the purifier's change, half up the loss."""
+    """Take half a step along the purifier's change, and half up the loss.
+
+    This is the full form of Yoon et al. 2021.
+    """
     images = batch.inputs
     step = settings.step_size or STEP_SHARE * settings.eps
     for _ in range(settings.steps):

@@ -16,7 +16,7 @@ from riskgen.study.attacks import Bsr
 
 
 class Cuts(NamedTuple):
-    """How a length is cut into parts, which are then put in another order."""
+    """Cuts say how a length is cut into parts, which are then put in another order."""
 
     shares: Tensor  # (..., parts), summing to 1
     order: Tensor  # which part comes first, second and so on
@@ -27,7 +27,7 @@ class Cuts(NamedTuple):
         return cls(lengths / lengths.sum(-1, keepdim=True), noise.uniform(*shape).argsort(-1))
 
     def origins(self, length: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For each pixel of the result: its part, its old place, and that part's start and end."""
+        """Return each resulting pixel's part, its old place, and that part's start and end."""
         ends = (self.shares.cumsum(-1) * length).round()
         sizes = ends.diff(prepend=torch.zeros_like(ends[..., :1]))
         new_ends = sizes.gather(-1, self.order).cumsum(-1)
@@ -39,7 +39,7 @@ class Cuts(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """An image is cut into strips. Each is rotated about its centre, then cut into blocks."""
+    """A layout cuts an image into strips, rotates each about its centre, then cuts its blocks."""
 
     upright: Tensor  # (N,), whether the strips are columns
     strips: Cuts  # (N, strips)
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
         return resampled(images, places[..., :2]) * places[:, None, ..., 2]
 
     def _as_rows(self, height: int, width: int, angles: Tensor) -> Tensor:
-        """For each pixel: the column and row that it shows, and how much of it is in its strip."""
+        """Return the column and row that each pixel shows, and how much of it is in its strip."""
         strip, row, top, bottom = (each[..., None] for each in self.strips.origins(height))
         column = self.blocks.origins(width)[1].gather(1, strip.expand(-1, -1, width))
         angle = angles[..., None].gather(1, strip)

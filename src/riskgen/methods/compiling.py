@@ -24,7 +24,10 @@ TIMED_BATCHES = 2
 
 @contextmanager
 def compiled(backbone: Backbone) -> Iterator[None]:
-    """torch compiles each network at its first call, and keeps the result for later blocks."""
+    """Use compiled forms of the backbone's large networks within this block.
+
+    torch compiles each network at its first call, and keeps the result for later blocks.
+    """
     with ExitStack() as undo:
         for owner, name in backbone.compilable():
             network = getattr(owner, name)
@@ -34,7 +37,7 @@ def compiled(backbone: Backbone) -> Iterator[None]:
 
 
 class CompiledIfLong(Generic[Result]):
-    """Does `work` on each batch of a job of that many `images`, and outlives a failed compile."""
+    """This runs `work` on each batch of a job of so many `images`. It outlives a failed compile."""
 
     def __init__(
         self,

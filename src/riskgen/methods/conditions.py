@@ -16,7 +16,9 @@ from riskgen.training.conditions import changed
 
 
 def conditions(batch: Batch, models: Models, settings: Conditions) -> Tensor:
-    """Among changes of equal severity, the one that does most harm. An image that none breaks
+    """Return each image under the mildest change that makes the target wrong.
+
+    Among changes of equal severity, the one that does most harm is taken. An image that none breaks
     gets its nearest miss, and one that is wrong already stays as it is.
     """
     images, logits = batch.inputs, models.classifier(batch.inputs)
@@ -40,7 +42,10 @@ def conditions(batch: Batch, models: Models, settings: Conditions) -> Tensor:
 
 
 def under(images: Tensor, name: str, severity: int, seeds: Sequence[int]) -> Tensor:
-    """An image's seed fixes its direction, angle or place at every severity."""
+    """Return the images under one condition, as they would be saved.
+
+    An image's seed fixes its direction, angle or place at every severity.
+    """
     randoms = (np.random.default_rng(derive_seed(seed, name)) for seed in seeds)
     pairs = zip(images, randoms, strict=True)
     return as_saved(torch.stack([changed(x, name, severity / SEVERITIES, own) for x, own in pairs]))

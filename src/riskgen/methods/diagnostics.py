@@ -19,7 +19,7 @@ RADIUS_STRIDE = 10
 def angle_curve(
     batch: Batch, models: Models, settings: Taigen, attacked: bool
 ) -> dict[str, Tensor]:
-    """The mean angle, in degrees, between the forward and the reverse latent at each level."""
+    """Return the mean angle in degrees between the forward and reverse latent at each level."""
     clean = to_signed(batch.inputs)
     # The chain's first draw, so that both processes pass through the same point at level T.
     forward_noise = batch.noise.stream("chain").like(clean)
@@ -40,7 +40,7 @@ def angle_curve(
 
 
 def radius_curve(batch: Batch, ddpm: Ddpm) -> dict[str, Tensor]:
-    """The mean length of latents along deterministic sampling from pure noise."""
+    """Return the mean length of latents along deterministic sampling from pure noise."""
     start = batch.noise.stream("radius").like(batch.inputs)
     levels = list(range(len(ddpm.signal) - 1, -1, -RADIUS_STRIDE))
     radii = []

@@ -33,7 +33,7 @@ def mifgsm(batch: Batch, models: Models, settings: MiFgsm) -> Tensor:
 
 
 def with_momentum(direction: Callable[[Tensor], Tensor], batch: Batch, settings: MiFgsm) -> Tensor:
-    """MI-FGSM's steps, along any direction of unit L1 norm."""
+    """Take MI-FGSM's steps, along any direction of unit L1 norm."""
     images, velocity = batch.inputs, torch.zeros_like(batch.inputs)
     step = settings.step_size or settings.eps / settings.steps
     for _ in range(settings.steps):
@@ -43,7 +43,7 @@ def with_momentum(direction: Callable[[Tensor], Tensor], batch: Batch, settings:
 
 
 def adamsi(batch: Batch, models: Models, settings: AdaMsi) -> Tensor:
-    """Its rule uses the gradient's length, so this one climbs cross-entropy itself."""
+    """Run AdaMSI-FGM. Its rule uses the gradient's length, so it climbs cross-entropy itself."""
     images = previous = batch.inputs
     step = settings.step_size or ADAMSI_STEP_SHARE * settings.eps
     mean_square, last_size = torch.zeros_like(images), images.new_zeros(1)

@@ -12,7 +12,7 @@ from riskgen.runtime.tensors import per_image
 
 
 def wrong_log_odds(logits: Tensor, labels: Tensor) -> Tensor:
-    """log((1 - p) / p) of the true class. Cross-entropy is the softplus of this.
+    """Return log((1 - p) / p) of the true class. Cross-entropy is the softplus of this.
 
     So its gradient points where cross-entropy's does, without the factor 1 - p that rounds to
     zero for a confident prediction. Methods that keep only the direction climb this instead.
@@ -22,7 +22,7 @@ def wrong_log_odds(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def lead(logits: Tensor, labels: Tensor) -> Tensor:
-    """The margin: by how much the strongest wrong class leads the true one."""
+    """Return the margin: by how much the strongest wrong class leads the true one."""
     return without_label(logits, labels).amax(1) - logits.gather(1, labels[:, None])[:, 0]
 
 
@@ -32,7 +32,7 @@ def without_label(logits: Tensor, labels: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def gradient(score: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
-    """Of a score per image, so that each image's gradient is its own."""
+    """Return the gradient of a score per image, so that each image's gradient is its own."""
     at = at.detach().requires_grad_()
     total = score(at).sum()
     if not total.requires_grad:
@@ -41,13 +41,16 @@ def gradient(score: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
 
 
 def ascent(classifier: Callable[[Tensor], Tensor], images: Tensor, batch: Batch) -> Tensor:
-    """The direction in which the classifier's loss rises, with unit L1 norm per image."""
+    """Return the direction in which the classifier's loss rises, with unit L1 norm per image."""
     slope = gradient(lambda x: wrong_log_odds(classifier(x), batch.labels), images)
     return unit(slope, 1, batch)
 
 
 def unit(slope: Tensor, order: float, batch: Batch) -> Tensor:
-    """Unit norm per image. A zero or broken gradient becomes zero, and the batch counts it."""
+    """Scale to unit norm per image.
+
+    A zero or broken gradient becomes zero, and the batch counts it.
+    """
     largest = slope.abs().amax((1, 2, 3))
     batch.note_gradients(largest)
     scaled = (slope / per_image(largest).clamp_min(torch.finfo(slope.dtype).tiny)).nan_to_num(0)
@@ -55,8 +58,10 @@ def unit(slope: Tensor, order: float, batch: Batch) -> Tensor:
 
 
 def project(images: Tensor, sources: Tensor, eps: float | None) -> Tensor:
-    """Into [0, 1] and the L-infinity ball, whose radius is whole grey levels so that it is kept
-    when the image is saved."""
+    """Clamp the images into [0, 1] and the L-infinity ball around their sources.
+
+    The radius is whole grey levels, so that it is kept when the image is saved.
+    """
     if eps is not None:
         radius = math.floor(eps * 255 + 1e-6) / 255
         images = images.clamp(sources - radius, sources + radius)

@@ -29,8 +29,9 @@ def risky_direction(
     step: int = 0,
     decode: Decoder | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """A step for each latent, and which still need one. It shrinks from unit length to nothing
-    as its image nears the margin.
+    """Return a step for each latent, and which still need one.
+
+    A step shrinks from unit length to nothing as its image nears the margin.
 
     `step` numbers the denoising step. `decode` takes the place of the backbone's own decoder.
     """
@@ -69,14 +70,14 @@ def risky_direction(
 
 
 def retakes_of(images: Tensor, batch: Batch, count: int) -> list[Tensor]:
-    """With a count of zero, the images as they are."""
+    """Return `count` retakes of the images, or with a count of zero, the images as they are."""
     return [smoothly_retaken(images, batch.noise) for _ in range(count)] or [images]
 
 
 def _against_targets(
     images: Tensor, batch: Batch, models: Models, retakes: int, stop_below: float, loss: Loss | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The loss's slope, the log-odds of an error, and the length of step that is still due."""
+    """Return the loss's slope, the log-odds of an error, and the length of step still due."""
     views = retakes_of(images, batch, retakes)
     seen, labels = torch.cat(views), batch.labels.repeat(len(views))
     logits = [target(seen) for target in (models.classifier, *models.other_targets)]
@@ -93,7 +94,11 @@ def _against_targets(
 
 
 def _due(leads: Tensor, stop_below: float) -> Tensor:
-    """From 1 while the true class is ahead, to 0 where it has `stop_below` against its rival."""
+    """Return the share of a step that is still due.
+
+    It goes from 1 while the true class is ahead, to 0 where that has `stop_below` against its
+    rival.
+    """
     if not stop_below:
         return torch.ones_like(leads)
     margin = math.log((1 - stop_below) / stop_below)

@@ -41,7 +41,10 @@ class Batch:
         return len(self.prompts)
 
     def note_gradients(self, largest: Tensor) -> None:
-        """Counts the useless ones by each sample's largest value, with no wait for the device."""
+        """Count zero and broken gradients, by each sample's largest value.
+
+        This does not wait for the device.
+        """
         self.zero_gradients.index_add_(0, self.rows, (largest == 0).long())
         self.broken_gradients.index_add_(0, self.rows, (~largest.isfinite()).long())
 
@@ -55,7 +58,7 @@ class Batch:
         return replace(self, noise=self.noise.stream(stream))
 
     def select(self, kept: Tensor) -> Batch:
-        """The samples where `kept` is true."""
+        """Return a batch of the samples where `kept` is true."""
         at = kept.nonzero()[:, 0]
         prompts = [self.prompts[i] for i in at.tolist()]
         inputs, labels, rows, noise = (
@@ -68,7 +71,7 @@ class Batch:
 
 
 class Models:
-    """Those of these that the method's registry row asks for are set."""
+    """This holds a method's models. Only those that its registry row asks for are set."""
 
     classifier: Classifier
     other_targets: Sequence[Classifier] = ()
@@ -86,7 +89,7 @@ class Models:
 
     @property
     def guides(self) -> list[Classifier]:
-        """The classifiers that a method may take gradients from."""
+        """List the classifiers that a method may take gradients from."""
         every = [vars(self).get("classifier"), *self.other_targets, self.holder]
         return [each for each in every if each is not None]
 

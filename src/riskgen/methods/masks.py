@@ -14,7 +14,7 @@ ATTENTION_CHANNELS = {"red": [0], "green": [1], "blue": [2], "all": [0, 1, 2], "
 
 
 def decoy_gradcam(classifier: Classifier, batch: Batch, settings: Taigen) -> Tensor:
-    """Grad-CAM for a class drawn from those that the classifier ranks next to the true one."""
+    """Return Grad-CAM for a class drawn from those that the model ranks next to the true one."""
     others = without_label(classifier(batch.inputs), batch.labels)
     choices = (others > NEVER).sum(1).clamp(1, settings.decoys)
     rank = (batch.noise.stream("decoy").uniform() * choices).long()
@@ -23,7 +23,7 @@ def decoy_gradcam(classifier: Classifier, batch: Batch, settings: Taigen) -> Ten
 
 
 def channel_masks(attention: list[Tensor], decoy_map: Tensor, settings: Taigen) -> Tensor:
-    """Equation 7: true where a pixel keeps its unattacked value."""
+    """Return the masks of Equation 7, which are true where a pixel keeps its unattacked value."""
     maps = decoy_map.repeat(1, 3, 1, 1)
     if attention:
         size = decoy_map.shape[2:]

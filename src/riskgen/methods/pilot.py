@@ -76,14 +76,17 @@ def run_pilot(
 
 
 def _pilot_samples(count: int, prompts: dict[int, str], choose: Chooser, pool: Photos) -> Samples:
-    """Spread evenly over the categories, with ids, and so noise, that no reported sample has."""
+    """Return samples spread evenly over the categories.
+
+    They have ids, and so noise, that no reported sample has.
+    """
     shares = Counter(list(prompts)[number * len(prompts) // count] for number in range(count))
     ids = {label: [f"pilot-{label}-{n}" for n in range(share)] for label, share in shares.items()}
     return Samples.chosen(ids, prompts, choose, pool)
 
 
 def best_scale(at: Callable[[float], Trial], judged: bool) -> Trial:
-    """The gentlest that finds nearly the most, among those that leave the labels alone."""
+    """Return the gentlest trial that finds nearly the most, of those that leave labels alone."""
     unguided = at(0).agreement if judged else None
 
     def too_strong(trial: Trial) -> bool:

@@ -23,7 +23,10 @@ class Purifier:
     t: int
 
     def __call__(self, images: Tensor, noise: Noise) -> Tensor:
-        """With gradients on, each step is recomputed going backward: memory is that of one step."""
+        """Purify the images.
+
+        With gradients on, each step is recomputed going backward: memory is that of one step.
+        """
         denoiser = self.ddpm.denoiser()
         if images.requires_grad:
             denoiser = partial(checkpoint, denoiser, use_reentrant=False)
@@ -33,7 +36,10 @@ class Purifier:
 
 
 def purified(purifier: Purifier | None, images: Tensor, noise: Noise) -> Tensor:
-    """Purified in value, the identity in gradient: the approximation that BPDA is named after."""
+    """Return the purified images, with the gradient of the identity.
+
+    This is the approximation that BPDA is named after.
+    """
     if purifier is None:
         return images
     with torch.no_grad():

@@ -19,7 +19,7 @@ PAPER_SCALE, PAPER_LATENT_VALUES = 10.0, 4 * 64 * 64
 
 
 class Course(NamedTuple):
-    """How a batch is to be denoised."""
+    """A course says how a batch is to be denoised."""
 
     condition: Any
     steps: list[Step]
@@ -60,7 +60,7 @@ def finished(
     loss: Loss | None,
     scale: float,
 ) -> Tensor:
-    """The images, after more pushes for those short of the margin, as denoising can undo a push.
+    """Decode the images, after more pushes for those short of the margin: denoising can undo one.
 
     With a tiny decoder the full one runs once. What the tiny one misses of that picture is added
     to all that it decodes, so the image that is pushed against is the image that is saved.
@@ -90,7 +90,10 @@ def unguided(batch: Batch, models: Models, settings: Unguided) -> Tensor:
 
 
 def start(batch: Batch, backbone: Backbone, settings: Unguided) -> tuple[Tensor, Course]:
-    """Pure noise, or where the batch holds images, those images noised part of the way."""
+    """Return the first latents and the course from there.
+
+    They are pure noise, or where the batch holds images, those images noised part of the way.
+    """
     count, from_images = settings.steps, batch.inputs.ndim == 4
     strength = (settings.strength or backbone.strength) if from_images else 1.0
     steps = backbone.steps(count, strength) if count else backbone.quick_steps(strength)
@@ -116,7 +119,9 @@ def denoise(
     push: Callable[[Tensor, int], Tensor] | None = None,
     direct: bool = False,
 ) -> Tensor:
-    """`push` gets the predicted clean latents and returns the way they should move.
+    """Denoise the latents along the course.
+
+    `push` gets the predicted clean latents and returns the way they should move.
 
     The paper takes that from the predicted noise, so it fades with the noise. `direct` adds it to
     the clean latents.
@@ -138,7 +143,10 @@ def denoise(
 
 
 def usual_scale(latent_values: int, backbone: Backbone, settings: RiskyDiff) -> float:
-    """The step has unit norm, so its scale grows with the root of the latent's size."""
+    """Return the default guidance scale.
+
+    The step has unit norm, so its scale grows with the root of the latent's size.
+    """
     if settings.direct:
         return backbone.quick.push * math.sqrt(latent_values)
     return PAPER_SCALE * math.sqrt(latent_values / PAPER_LATENT_VALUES)

@@ -32,7 +32,7 @@ class Samples(NamedTuple):
     def chosen(
         cls, ids: dict[int, list[str]], prompts: dict[int, str], choose: Chooser, pool: Photos
     ) -> "Samples":
-        """The samples with these ids for each label, held in memory."""
+        """Return the samples with these ids for each label, held in memory."""
         inputs = torch.cat([choose(label, own).inputs(pool) for label, own in ids.items()])
         labels = [label for label, own in ids.items() for _ in own]
         flat = [each for own in ids.values() for each in own]
@@ -58,7 +58,7 @@ def batch_of(samples: Samples, positions: Sequence[int], seed: int, hardware: Ha
 
 
 def working_size(row: MethodRow, models: Models, samples: Samples) -> tuple[int, int]:
-    """The size of picture, in memory terms, that decides the batch size."""
+    """Return the size of picture, in memory terms, that decides the batch size."""
     first, sizes = samples.inputs([0]), []
     own = (first.shape[2], first.shape[3]) if first.ndim == 4 else None
     if row.info.backbone:

@@ -58,7 +58,7 @@ def taigen(
 
 
 def momentum_sign_steps(latents: Tensor, batch: Batch, models: Models, settings: Taigen) -> Tensor:
-    """Equation 6."""
+    """Take the sign steps with momentum of Equation 6."""
     velocity = torch.zeros_like(latents)
     for _ in range(settings.iterations):
         velocity = velocity + joint_ascent(models, to_unit(latents), batch)

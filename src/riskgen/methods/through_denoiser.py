@@ -24,7 +24,10 @@ WHOLE_CHANGE = 1.5
 
 
 def through_denoiser(batch: Batch, models: Models, settings: Taigen) -> Tensor:
-    """The image is never replaced by a denoised one, so none of its detail is lost."""
+    """Attack each image with changes that denoising keeps.
+
+    The image is never replaced by a denoised one, so none of its detail is lost.
+    """
     results, image = batch.inputs.clone(), to_signed(batch.inputs)
     velocity = torch.zeros_like(image)
     warps = settings.warp_steps if min(image.shape[2:]) >= PHOTO_SIDE else 0
@@ -42,7 +45,7 @@ def through_denoiser(batch: Batch, models: Models, settings: Taigen) -> Tensor:
 
 
 def _steps(warps: int, models: Models, settings: Taigen) -> Iterator[tuple[Direction, float]]:
-    """Each step's direction and size: first through the denoiser, then so many of `warp`'s."""
+    """Yield each step's direction and size: through the denoiser, then so many of `warp`'s."""
 
     def on_a_warped_copy(image: Tensor, batch: Batch) -> Tensor:
         return warped_ascent(to_unit(image), batch, models)
@@ -71,7 +74,7 @@ def _change_that_denoising_keeps(
 
 
 def _denoised(image: Tensor, number: int, ddpm: Ddpm, noise: Noise, settings: Taigen) -> Tensor:
-    """The image after noise and one pass of the denoiser, at the level of the step `number`."""
+    """Return the image after noise and one pass of the denoiser, at the level of step `number`."""
     t, size = settings.levels[number], image.shape[2:]
     if not ddpm.is_far_smaller_than(image):
         return ddpm.estimate(ddpm.noised(image, t, noise.like(image)), t).clean
@@ -88,7 +91,7 @@ def _denoised(image: Tensor, number: int, ddpm: Ddpm, noise: Noise, settings: Ta
 def finished(
     results: Tensor, sample: Tensor, batch: Batch, models: Models, settings: Taigen
 ) -> Tensor:
-    """A few small steps on the image itself, since the classifier sees it undenoised."""
+    """Take a few small steps on the image itself, since the classifier sees it undenoised."""
     results[batch.rows] = _small_steps(sample, batch, models, settings, FINISHING_SHARE)
     may_loosen = settings.fallback_psnr and settings.eps
     if may_loosen and len(batch := batch.select(still_right(results[batch.rows], batch, models))):

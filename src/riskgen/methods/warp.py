@@ -46,13 +46,16 @@ def warp(batch: Batch, models: Models, settings: Warp) -> Tensor:
 
 
 def shrinking_steps(count: int) -> list[float]:
-    """Long steps find a direction, and short ones average the copies' noise away."""
+    """Return the steps' lengths.
+
+    Long steps find a direction, and short ones average the copies' noise away.
+    """
     return torch.linspace(FIRST_STEP, LAST_STEP, count).tolist()
 
 
 @torch.enable_grad()
 def warped_ascent(images: Tensor, batch: Batch, models: Models) -> Tensor:
-    """The direction in which the loss of one warped copy rises, with a mean square of 1."""
+    """Return the direction in which the loss of one warped copy rises, with a mean square of 1."""
     images = images.detach().requires_grad_()
     copy = warped(images, batch.noise)
     (slope,) = torch.autograd.grad(copy, images, unit_rms(joint_ascent(models, copy, batch)))
@@ -64,7 +67,7 @@ def warped_ascent(images: Tensor, batch: Batch, models: Models) -> Tensor:
 
 
 def warped(images: Tensor, noise: Noise) -> Tensor:
-    """Zoomed, stretched, turned, shifted and smoothly bent. Mirror images fill the gaps."""
+    """Zoom, stretch, turn, shift and smoothly bend the images. Mirror images fill the gaps."""
     count, _, height, width = images.shape
     strength = min(1.0, math.sqrt(min(height, width) / FULL_SIDE))
     zoom, stretch, turn, across, down = (strength * (2 * noise.uniform(5) - 1)).unbind(1)
@@ -85,5 +88,8 @@ def bounded(images: Tensor, batch: Batch, settings: Warp | Taigen) -> Tensor:
 
 
 def unit_rms(direction: Tensor) -> Tensor:
-    """As long as a step of signs, but free to spend more on the pixels that matter."""
+    """Scale each direction to a mean square of 1.
+
+    It is then as long as a step of signs, but free to spend more on the pixels that matter.
+    """
     return direction / direction.square().mean((1, 2, 3), keepdim=True).sqrt().clamp_min(1e-20)
