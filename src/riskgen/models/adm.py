@@ -87,7 +87,7 @@ def renamed(weights: Weights, head_width: int) -> Weights:
 
 
 def _block(layer: str) -> tuple[str, str]:
-    """diffusers' name for the block that holds a layer, and the layer's name within it."""
+    """Return diffusers' name for the block that holds a layer, and the layer's name within it."""
     if layer.startswith("middle_block."):
         _, part, inner = layer.split(".", 2)
         return f"mid_block.{('resnets.0', 'attentions.0', 'resnets.1')[int(part)]}", inner

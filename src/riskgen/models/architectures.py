@@ -18,7 +18,7 @@ def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
 
 
 class PoolTo(nn.Module):
-    """Stands in for adaptive average pooling, which MPS has only for sides that divide."""
+    """This stands in for adaptive average pooling, which MPS has only for sides that divide."""
 
     def __init__(self, side: int) -> None:
         super().__init__()
@@ -149,7 +149,7 @@ class WideResNet(nn.Module):
 
 
 def _for_cifar(name: str, stem: str, dropped: tuple[str, ...], **options: object) -> nn.Module:
-    """torchvision's network with a 3x3 stride-1 stem and no early pooling."""
+    """Build torchvision's network with a 3x3 stride-1 stem and no early pooling."""
     from torchvision.models import get_model
 
     network = get_model(name, num_classes=10, **options)

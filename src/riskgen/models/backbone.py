@@ -22,7 +22,7 @@ MOST_MISSED, TRIAL_SIDE = 0.5, 128
 
 
 class Quick(NamedTuple):
-    """Holds what the `fast` recipe leaves to the backbone. Raise QUICK_REVISION with a change."""
+    """This holds what `fast` leaves to the backbone. Raise QUICK_REVISION with a change."""
 
     steps: int
     push: float  # the longest move of a predicted clean latent, as the RMS over its values
@@ -82,7 +82,10 @@ class Backbone(ABC):
 
     @abstractmethod
     def denoiser(self, condition: Any, cfg: float | None, cfg_from: int = 0) -> Denoiser:
-        """Classifier-free guidance may be left out below the timestep `cfg_from`, to save time."""
+        """Return the denoiser for a condition.
+
+        Classifier-free guidance may be left out below the timestep `cfg_from`, to save time.
+        """
 
     @abstractmethod
     def encode(self, images: Tensor) -> Tensor: ...

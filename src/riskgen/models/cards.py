@@ -28,7 +28,7 @@ class Card(BaseModel):
 
 
 class Conventions(BaseModel):
-    """Says how a network wants its images, and what its outputs mean."""
+    """Conventions say how a network wants its images, and what its outputs mean."""
 
     view: View
     mean: list[float] = [0.0, 0.0, 0.0]
@@ -90,7 +90,7 @@ class Network(BaseModel, HasForm):
 
 
 class Naming(BaseModel):
-    """Says how a judge uses an image-text model."""
+    """A naming says how a judge uses an image-text model."""
 
     origin: Path
     texts: Path  # an embedding for each of the dataset's classes, then for each of `others`

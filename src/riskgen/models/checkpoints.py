@@ -30,7 +30,7 @@ TRANSFORM_INPUT = "transform_input"
 
 
 class _Inert:
-    """Stands in for any class or function that a checkpoint names, and only keeps its state."""
+    """This stands in for any class or function that a checkpoint names, and keeps only state."""
 
     state: Any = None
 
@@ -50,7 +50,10 @@ def _stand_in(name: str) -> tuple[type, str]:
 
 @dataclass
 class Checkpoint:
-    """Holds all of a file. A tensor's name is its path through the file, joined by dots."""
+    """A checkpoint holds all of a file.
+
+    A tensor's name is its path through the file, joined by dots.
+    """
 
     path: Path
     content: Any

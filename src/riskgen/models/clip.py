@@ -22,7 +22,7 @@ SAME_MODEL_COSINE = 0.999
 
 
 class ImageEncoder:
-    """Gives raw projected embeddings, not scaled to unit length."""
+    """An image encoder gives raw projected embeddings, not scaled to unit length."""
 
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         network = load_pretrained(CLIPVisionModelWithProjection, folder)

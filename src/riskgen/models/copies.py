@@ -15,7 +15,7 @@ DOMAINBED_TRUNK = "featurizer.network."
 
 @dataclass
 class Copy:
-    """Holds one set of the network's tensors, under the network's own names."""
+    """A copy holds one set of the network's tensors, under the network's own names."""
 
     prefix: str  # what the file puts in front of them
     tensors: Weights

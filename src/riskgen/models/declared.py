@@ -22,7 +22,7 @@ RESAMPLING: dict[int, Interpolation] = {0: "nearest", 2: "bilinear"}
 
 @dataclass(frozen=True)
 class Declared:
-    """Holds what a model's library and files say about it."""
+    """This holds what a model's library and files say about it."""
 
     size: tuple[int, int] | None = None
     short_side: int | None = None  # with a size and no short side, pictures are squashed

@@ -17,8 +17,10 @@ ZERO = 128
 
 
 class Int8Linear(nn.Module):
-    """Each token has a scale of its own, so no image depends on the others in its batch, and the
-    few huge tokens of a vision transformer do not flatten the rest.
+    """This linear layer computes in 8-bit integers.
+
+    Each token has a scale of its own, so no image depends on the others in its batch, and the few
+    huge tokens of a vision transformer do not flatten the rest.
     """
 
     def __init__(self, layer: nn.Linear, levels: int) -> None:

@@ -21,7 +21,10 @@ TINY_SIDE, USUAL_SIZE, COARSE_SIZE = 48, (224, 224), (160, 160)
 
 
 class Namer(Embedder):
-    """Holds SigLIP's towers. An image's logit for a text is the product of their embeddings."""
+    """A namer holds SigLIP's towers.
+
+    An image's logit for a text is the product of their embeddings.
+    """
 
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         model = load_pretrained(SiglipModel, folder)
@@ -62,7 +65,9 @@ class Namer(Embedder):
 
 
 class NamingJudge(Classifier):
-    """The names decide whether an image is of the study at all, and have a say in which class.
+    """This judge also knows classes by name.
+
+    The names decide whether an image is of the study at all, and have a say in which class.
 
     Its last output, "no class", also stands for every name that is not the dataset's.
     """

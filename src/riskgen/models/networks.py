@@ -129,7 +129,7 @@ def trainable(module: nn.Module) -> nn.Module:
 
 
 def can_be_trained(module: nn.Module) -> bool:
-    """Tell whether it shows weights, as ONNX and frozen TorchScript do not, in full precision."""
+    """Tell whether a module has full-precision weights. ONNX and frozen TorchScript show none."""
     types = {each.dtype for each in trainable(module).parameters()}
     return bool(types) and not types.intersection(HALF_PRECISION)
 

@@ -39,8 +39,10 @@ def _tensors(outputs: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
 
 
 class Recording(TorchDispatchMode):
-    """Keeps the first argument and the result of some operators. It sees where hooks cannot:
-    functions that are no module, and the inside of TorchScript."""
+    """A recording keeps the first argument and the result of some operators.
+
+    It sees where hooks cannot: functions that are no module, and the inside of TorchScript.
+    """
 
     def __init__(self, operators: Collection[Any], wanted: Callable[[Tensor], bool]) -> None:
         super().__init__()

@@ -13,7 +13,7 @@ PROBE_LEAST_SIDE, PROBE_BLUR = 168, 0.5
 
 
 class Probe(Embedder):
-    """Puts a linear layer on a frozen vision transformer's class token and mean patch.
+    """A probe puts a linear layer on a frozen vision transformer's class token and mean patch.
 
     It blurs each image slightly, at the image's own size, so that pixel noise sways it less.
     """

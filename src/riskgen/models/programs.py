@@ -60,7 +60,7 @@ def external_weights(file: Path) -> list[Path]:
 
 
 def _in_chunks(run: Callable[[Tensor], Any], images: Tensor, size: int | None) -> Any:
-    """Runs a program that was exported for one batch size on any."""
+    """Run a program that was exported for one batch size on a batch of any size."""
     size = size or len(images)
     padding = images[:1].expand(-len(images) % size, -1, -1, -1)
     chunks = torch.cat([images, padding]).contiguous().split(size)
@@ -76,7 +76,7 @@ def _fixed(shape: Any, file: Path) -> list[int | None]:
 
 
 class Exported(nn.Module):
-    """Runs a program from torch.export."""
+    """This module runs a program from torch.export."""
 
     def __init__(self, exported: torch.export.ExportedProgram, file: Path) -> None:
         super().__init__()
@@ -105,7 +105,7 @@ class Exported(nn.Module):
 
 
 class Onnx(nn.Module):
-    """Runs an ONNX model with ONNX Runtime, on the CPU."""
+    """This module runs an ONNX model with ONNX Runtime, on the CPU."""
 
     def __init__(self, file: Path) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ from riskgen.errors import UserError
 
 
 class Step(NamedTuple):
-    """Describes one move of a sampler, from a noise level to the next."""
+    """A step is one move of a sampler, from a noise level to the next."""
 
     timestep: int
     signal: float
@@ -26,7 +26,10 @@ class Step(NamedTuple):
 
 
 def steps_through(timesteps: list[int], signals: Sequence[float], last: float) -> list[Step]:
-    """`signals` is the training schedule, and `last` the signal at which sampling ends."""
+    """Return the steps through these timesteps.
+
+    `signals` is the training schedule, and `last` the signal at which sampling ends.
+    """
     passed = [*(signals[timestep] for timestep in timesteps), last]
     return [Step(*each) for each in zip(timesteps, passed, passed[1:], strict=False)]
 
@@ -37,7 +40,7 @@ def evenly_from(strength: float, count: int, levels: int) -> list[int]:
 
 
 class Estimate(NamedTuple):
-    """Splits a noisy sample into its parts: sqrt(signal) * clean + sqrt(1 - signal) * noise."""
+    """An estimate splits a noisy sample into sqrt(signal) * clean + sqrt(1 - signal) * noise."""
 
     clean: Tensor
     noise: Tensor

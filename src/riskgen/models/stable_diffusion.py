@@ -26,7 +26,10 @@ TURBO = FEW_STEPS._replace(steps=2)
 
 
 class StableDiffusion(LatentBackbone):
-    """Samples by DDIM. A distilled checkpoint, told by its scheduler, keeps its own sampler."""
+    """This backbone samples by DDIM.
+
+    A distilled checkpoint, told by its scheduler, keeps its own sampler.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,10 @@ class StableDiffusion(LatentBackbone):
         self.cfg = own_defaults(folder).get("cfg", self.cfg)
 
     def _text_pipeline(self, folder: Path, hardware: Hardware) -> Any:
-        """diffusers' own, which knows how each family reads a prompt and takes an adapter."""
+        """Build diffusers' own pipeline.
+
+        It knows how each family reads a prompt and takes an adapter.
+        """
         parts = {"vae": self.vae, "unet": self.unet, "scheduler": self._scheduler}
         towers = {"": CLIPTextModel} | ({"_2": CLIPTextModelWithProjection} if self._is_xl else {})
         for end, tower in towers.items():
@@ -124,7 +130,10 @@ class StableDiffusion(LatentBackbone):
         )
 
     def _cfg_embedding(self, cfg: float) -> Tensor:
-        """diffusers makes it on the host, so it is copied once and not at each step."""
+        """Return the embedding of the guidance scale.
+
+        diffusers makes it on the host, so it is copied once and not at each step.
+        """
         weight, width = torch.tensor([cfg - 1.0]), self.unet.config.time_cond_proj_dim
         embedding = self._pipeline.get_guidance_scale_embedding(weight, width)
         return embedding.to(self.device, self.unet.dtype)

@@ -38,14 +38,14 @@ def interpreted() -> Iterator[None]:
 
 
 class Scripted(nn.Module):
-    """Gives a TorchScript file's module its images in the precision of its weights."""
+    """This wrapper gives a TorchScript file's module its images in the precision of its weights."""
 
     def __init__(self, file: Path) -> None:
         super().__init__()
         self.program, self._file, self._device = load_torchscript(file), file, torch.device("cpu")
 
     def move(self, device: torch.device) -> None:
-        """Load it again, as `to` misses the constants in its graph: all of a frozen model."""
+        """Load the file again, as `to` misses the constants in its graph: all of a frozen model."""
         if device == self._device:
             return
         moved = load_torchscript(self._file, device)

@@ -21,7 +21,7 @@ NETWORK_KEYS = ("weights_key", "transform_input")
 
 
 class Variants:
-    """Gives the network and conventions for any `changes`, which are keys of a study file."""
+    """This gives the network and conventions for any `changes`, which are keys of a study file."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class Variants:
         outputs: list[Conventions],
         data: DatasetCard,
     ) -> None:
-        """`outputs` has the conventions for each output that could be the class scores."""
+        """Take, in `outputs`, the conventions for each output that could be the class scores."""
         self.outputs = {each.output: each for each in outputs}
         self._network, self._data = network, data
         self._modules = {network.model_dump_json(): module}
@@ -67,7 +67,7 @@ class Variants:
 
 
 class VariantLogits:
-    """Gives a variant's logits for the first images of a sample, and runs no image twice."""
+    """This gives a variant's logits for the first images of a sample, and runs no image twice."""
 
     def __init__(self, variants: Variants, rows: pd.DataFrame, hardware: Hardware) -> None:
         self._variants, self._rows, self._hardware = variants, rows, hardware
@@ -76,7 +76,7 @@ class VariantLogits:
         self._pictures: dict[tuple[View, int, int], Images] = {}
 
     def __call__(self, changes: dict[str, Any], count: int) -> np.ndarray | None:
-        """Return None if the network cannot be built so, fails, or gives NaN."""
+        """Return a variant's logits, or None if it cannot be built, fails, or gives NaN."""
         conventions = self._variants.conventions(changes)
         unordered = conventions.model_copy(update={"columns": None})
         key = json.dumps(
