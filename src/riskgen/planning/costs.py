@@ -18,7 +18,7 @@ COMPUTING = (PASS, NAME, DENOISE)
 
 @dataclass
 class Machine:
-    """This says what a run may use at once."""
+    """A machine is what a run may use at once."""
 
     requests: Requests
     cores: int
@@ -46,7 +46,7 @@ class Machine:
 
 
 class Costs:
-    """A job takes its units of work of each kind, times that kind's seconds a unit.
+    """A job's cost is its units of work of each kind, times that kind's seconds a unit.
 
     Those are timed, or failing that, guessed.
     """

@@ -1,4 +1,4 @@
-"""A run's jobs, by the stage that they belong to."""
+"""Groups a run's jobs by the phase that they belong to."""
 
 from collections.abc import Iterable
 from pathlib import Path

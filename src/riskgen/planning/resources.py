@@ -24,7 +24,10 @@ READS_DATASET = rules_with("dataset") | {"index_data"}
 
 
 def local_limits() -> dict[str, int]:
-    """Snakemake starts as many jobs as there are cores, unless it is told what else is scarce."""
+    """Return this machine's memory and GPUs, as limits.
+
+    Snakemake starts as many jobs as there are cores, unless it is told what else is scarce.
+    """
     cards = len(visible_gpus())
     return {"mem_mb": psutil.virtual_memory().total // 10**6} | ({"gpu": cards} if cards else {})
 
@@ -46,7 +49,10 @@ class Requests:
 
     @cached_property
     def small(self) -> bool:
-        """Jobs this small finish sooner side by side than with several threads each."""
+        """Tell whether the study uses only built-in data and models.
+
+        Jobs this small finish sooner side by side than with several threads each.
+        """
         study = self.plan.study
         paths = [spec.path for spec in study.datasets.values()]
         paths += [spec.path or "builtin:" for spec in study.diffusion.values()]

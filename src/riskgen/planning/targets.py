@@ -12,7 +12,10 @@ EXHIBITS = ("tables", "figures")
 
 
 def asked_for(graph: Graph, words: Iterable[str]) -> list[Path]:
-    """The outputs among `words`. A near miss of a table or figure is an error that names it."""
+    """Return the outputs among `words`.
+
+    A near miss of a table or figure is an error that names it.
+    """
     shown = {
         RESULTS / path.relative_to(graph.root.parent): path
         for path in graph.nodes

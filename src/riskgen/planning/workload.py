@@ -44,7 +44,10 @@ USUAL_WEIGHTS, COMPACT_WEIGHTS, USUAL_SIDE = 25e6, 4e5, 224
 
 
 class Workload:
-    """Reads the datasets' cards, so their jobs must have finished."""
+    """A workload counts jobs' work.
+
+    It reads the datasets' cards, so their jobs must have finished.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -61,7 +64,7 @@ class Workload:
         return {kind: units for kind, units in work.items() if units}
 
     def guess(self, kind: Kind) -> float:
-        """Seconds a unit on one core, from the size of the files alone."""
+        """Guess the seconds for a unit of work on one core, from the size of the files alone."""
         if kind.action in GUESSES:
             return GUESSES[kind.action]
         folder = self.graph.root / kind.subject
@@ -133,7 +136,7 @@ class Workload:
         return kind, steps * min(rows, recipe.batch_size)
 
     def count(self, data: Path, *splits: str) -> int:
-        """With no split named, all that the study uses, the unlabelled too."""
+        """Count the images of these splits, or with none named, all in use, the unlabelled too."""
         card = self.card(data)
         if splits:
             return sum(card.counts.get(split, 0) for split in splits)
@@ -163,7 +166,7 @@ def _pass_seconds(weights: float, pixels: int) -> float:
 
 
 def _weights_in(path: Path | None) -> float:
-    """From the largest file there, at four bytes a weight."""
+    """Guess the number of weights from the largest file there, at four bytes a weight."""
     if not path or not path.exists() or path.suffix == ".py":
         return USUAL_WEIGHTS
     files = filter(Path.is_file, [path, *path.rglob("*")])
