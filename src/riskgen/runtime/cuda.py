@@ -15,7 +15,7 @@ from riskgen.study.config import Compute
 
 
 class Build(NamedTuple):
-    """One of PyTorch's published builds, and the compute capabilities that it has kernels for."""
+    """This is one of PyTorch's builds, and the compute capabilities that it has kernels for."""
 
     name: str
     cuda: int
@@ -63,7 +63,10 @@ def no_device(name: str) -> str:
 
 
 def has_kernels(architectures: list[str], major: int, minor: int) -> bool:
-    """Code for `sm_80` runs on 8.0 to 8.9. The driver compiles `compute_80` for any later card."""
+    """Tell whether a build runs on a card of this compute capability.
+
+    Code for `sm_80` runs on 8.0 to 8.9. The driver compiles `compute_80` for any later card.
+    """
     for name in architectures:
         built = divmod(int(re.sub(r"\D", "", name)), 10)
         if built <= (major, minor) and (built[0] == major or name.startswith("compute")):

@@ -70,7 +70,10 @@ class Hardware:
         return torch.bfloat16 if native and _is_large(network) else torch.float32
 
     def suits_int8(self, network: nn.Module) -> bool:
-        """oneDNN's integer products are quick from AVX2 on. AMX makes bfloat16 as quick."""
+        """Tell whether this network should compute in 8-bit integers here.
+
+        oneDNN's integer products are quick from AVX2 on. AMX makes bfloat16 as quick.
+        """
         if self.settings.precision != "auto" or self.device.type != "cpu":
             return False
         features = torch.cpu.get_capabilities()

@@ -31,7 +31,10 @@ def remembered(embed: Embed, folder: Path) -> Iterator[Embed]:
 
 
 class _Cache:
-    """Each job adds files of its own and changes none, so jobs need no lock."""
+    """This cache keeps embeddings on disk.
+
+    Each job adds files of its own and changes none, so jobs need no lock.
+    """
 
     def __init__(self, embed: Embed, folder: Path) -> None:
         self._embed, self._folder, self._has_warned = embed, folder, False

@@ -56,7 +56,7 @@ def visible_cards() -> list[Card]:
 
 
 def _uuids() -> list[str]:
-    """CUDA and nvidia-smi may number the cards differently, but agree on these."""
+    """List the cards' UUIDs, on which CUDA and nvidia-smi agree even if their numbers differ."""
     return _query("uuid")
 
 

@@ -13,7 +13,7 @@ from riskgen.runtime.tensors import sent
 
 @dataclass(frozen=True)
 class Noise:
-    """One CPU generator per sample. Every draw has the batch as its first axis."""
+    """Noise holds one CPU generator per sample. Every draw has the batch as its first axis."""
 
     seeds: Sequence[int]
     # NumPy's, because torch's CPU generator keeps only 32 bits of a seed: large studies collide.

@@ -9,7 +9,10 @@ from torch import Tensor
 def resampled(
     images: Tensor, grid: Tensor, mode: str = "bilinear", beyond: str = "zeros"
 ) -> Tensor:
-    """`grid` (N, H, W, 2) holds a column and a row, from -1 at one edge to 1 at the other."""
+    """Read the images at the places in `grid`.
+
+    `grid` (N, H, W, 2) holds a column and a row, from -1 at one edge to 1 at the other.
+    """
     # MPS lacks the sampler's backward pass and its repeated edges.
     host = "cpu" if images.is_mps else images.device
     taken = F.grid_sample(images.to(host), grid.to(host), mode, beyond, align_corners=False)

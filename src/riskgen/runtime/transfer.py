@@ -19,7 +19,7 @@ TIMEOUT_SECONDS = 60
 
 class Transfer:
     def __init__(self, url: str, output: Path) -> None:
-        """What has arrived is kept beside the output that it is for."""
+        """Set up a transfer, which keeps what has arrived beside the output that it is for."""
         self._url, self._folder = url, output.with_name(f".arriving-{output.name}")
         self._part = self._folder / "part"
         # The server's ETag or date for the part, so that it is never joined to a newer file.
@@ -39,7 +39,7 @@ class Transfer:
         return int(length) - (kept if same else 0) if length else None
 
     def finish(self, destination: Path) -> None:
-        """Try again for as long as each try gets further."""
+        """Finish the transfer, trying again for as long as each try gets further."""
         before = self._kept()
         while not self._fetch_rest():
             if self._kept() <= before:
@@ -79,6 +79,9 @@ class Transfer:
 
 
 def _version_of(response: HTTPResponse) -> str:
-    """A weak ETag does not promise the same bytes, and If-Range does not take one."""
+    """Return the file's strong ETag, or else its date.
+
+    A weak ETag does not promise the same bytes, and If-Range does not take one.
+    """
     tag = response.headers.get("ETag", "")
     return tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified", "")

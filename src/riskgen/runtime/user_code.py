@@ -35,7 +35,7 @@ def _is_library(file: str) -> bool:
 
 
 class UserImports:
-    """An import finder that looks in the user's folders, but only on behalf of the user's code."""
+    """This import finder looks in the user's folders, but only on behalf of the user's code."""
 
     def __init__(self) -> None:
         self.folders: list[str] = []
@@ -73,7 +73,10 @@ class UserImports:
         return any(each.find_spec(name, None) for each in sys.meta_path if each is not self)
 
     def look_in(self, folders: list[str]) -> None:
-        """Search these first from now on. Two models may each have a `blocks.py` of their own."""
+        """Search these folders first from now on.
+
+        Two models may each have their own `blocks.py`.
+        """
         before, self.folders = self.folders, list(dict.fromkeys([*folders, *self.folders]))
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
@@ -99,7 +102,7 @@ def _place(name: str, folders: list[str]) -> object:
 
 
 def _file_of(module: str) -> str | None:
-    """Ask the module's own entries, since a lazy module imports something for any attribute."""
+    """Return a module's file from its own entries, as a lazy module imports for any attribute."""
     return getattr(sys.modules[module], "__dict__", {}).get("__file__")
 
 
@@ -146,7 +149,7 @@ def place_in_user_code(error: BaseException) -> str:
 
 @cache
 def _install_audit_hook() -> None:
-    """Python cannot remove such a hook, so one serves all listeners."""
+    """Install one audit hook for all listeners, since Python cannot remove such a hook."""
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
         for listener in _listeners:
