@@ -72,7 +72,7 @@ REMARKS = {
 
 @dataclass
 class Entry:
-    """Holds a dataset's or a classifier's part of the study file."""
+    """An entry holds a dataset's or a classifier's part of the study file."""
 
     keys: dict[str, Any]
     offers: dict[str, Any] = field(default_factory=dict)  # written as comments
