@@ -36,7 +36,7 @@ def chooser(material: Material) -> Chooser:
 
 
 def draw_embeddings(examples: Tensor, noise: Noise, risk: Risk | None, max_draws: int) -> Screened:
-    """For each sample, the first draw from the examples' diagonal Gaussian with a positive risk.
+    """Return each sample's first draw from the examples' diagonal Gaussian with a positive risk.
 
     The paper's loop need not end. After `max_draws` a sample takes its riskiest draw instead.
     """

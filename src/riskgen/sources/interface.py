@@ -28,7 +28,7 @@ class Photos(NamedTuple):
 
 @dataclass(frozen=True)
 class Material:
-    """No test image is among it."""
+    """Material is what a source chooses the starts from. No test image is among it."""
 
     choosing: Choosing
     seed: int
@@ -44,7 +44,10 @@ class Material:
 
     @property
     def risk(self) -> Risk | None:
-        """It gives an error's log-odds, which are positive above the paper's threshold of 0.5."""
+        """Return the function that gives an error's log-odds, if there is an error predictor.
+
+        They are positive above the paper's threshold of 0.5.
+        """
         return None if self.predictor is None else risk_of(self.predictor)
 
     def outcomes(self, accepted: Tensor, risk: Risk | None) -> list[str]:
@@ -54,7 +57,7 @@ class Material:
 
 
 class Starts(NamedTuple):
-    """For some samples of one category."""
+    """Starts are what some samples of one category begin from."""
 
     screening: list[str]
     embeds: Tensor | None = None

@@ -40,7 +40,10 @@ def chooser(material: Material) -> Chooser:
 def _screened(
     material: Material, candidates: Tensor, risk: Risk | None, wanted: int
 ) -> tuple[Tensor, Tensor]:
-    """The accepted in their own order, the others from the riskiest, and last the misclassified.
+    """Order the candidates, and say which are accepted.
+
+    The accepted come first in their own order, then the others from the riskiest, and last the
+    misclassified.
 
     An error that was already there would be no finding. It looks no further than it must.
     """
@@ -59,7 +62,7 @@ def _screened(
 def _seen_by_target(
     material: Material, photos: Photos, positions: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
-    """Its answers, and what the error predictor reads: its features and how sure it is."""
+    """Return the target's answers, and what the error predictor reads: features and confidence."""
     target, hardware = material.classifier, material.hardware
     assert target
 
