@@ -1,4 +1,4 @@
-"""What a stage gets besides its job."""
+"""Runs a job's step, and defines the context that the step gets besides its job."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ TRAINED = ".trained"
 
 @dataclass(frozen=True)
 class Limits:
-    """These say where a job stops when it is only being tried."""
+    """Limits say where a job stops when it is only being tried."""
 
     images: int | None = None  # about this many of a dataset are read
     batches: int | None = None  # of a shard
@@ -40,7 +40,7 @@ NO_LIMITS = Limits()
 @dataclass
 class Context:
     output: Path  # where the result ends up
-    draft: Path  # where the stage writes it
+    draft: Path  # where the step writes it
     compute: Compute
     limits: Limits = NO_LIMITS
 
@@ -82,14 +82,14 @@ def run_job(
 ) -> None:
     """Make `output`. `on_wait` gets a note if the job has to wait, and None when it goes on."""
     module, _, function = job.function.partition(":")
-    stage = getattr(importlib.import_module(f"riskgen.steps.{module}"), function)
+    step = getattr(importlib.import_module(f"riskgen.steps.{module}"), function)
     with _sole_writer_of(output, on_wait):
         if job.shared and output.exists():
             return
         for path in job.paths():
             require_links(path)
         with atomic(output, sole_writer=True) as draft:
-            stage(job, Context(output, draft, compute, limits))
+            step(job, Context(output, draft, compute, limits))
             if draft.is_dir() and not job.shared:
                 record_made(output, draft)
         remove(_scratch_root(output))
@@ -97,7 +97,10 @@ def run_job(
 
 @contextmanager
 def _sole_writer_of(output: Path, on_wait: Callable[[str | None], None]) -> Iterator[None]:
-    """A cluster's job may outlive its run, and two studies may want the same download."""
+    """Hold an output's lock, and wait for it if need be.
+
+    A cluster's job may outlive its run, and two studies may want the same download.
+    """
     lock = FileLock(output.with_name(".locks") / output.name)
     try:
         held = lock.acquire(blocking=False)

@@ -47,7 +47,7 @@ class Experiments:
         self.audits = {dataset: audit for dataset, audit in audits.items() if audit}
 
     def later_round(self, first: jobs.Result, target: str, number: int) -> jobs.Result:
-        """The same row again, with fresh noise, for a target that has been retrained.
+        """Plan the same row again, with fresh noise, for a target that has been retrained.
 
         An attack alters training images here, since the test images must stay unseen.
         """

@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
 
 def slug(*parts: object, key: object = None) -> str:
-    """A file name from users' words, which stays distinct for distinct words or keys."""
+    """Make a file name from users' words, which stays distinct for distinct words or keys."""
     text = "-".join(map(str, parts))
     safe = re.sub(r"[^a-z0-9_.+-]+", "-", text.lower()).strip("-.+")[:80] or "x"
     if key is None and len(parts) == 1 and safe == text:
@@ -72,7 +72,10 @@ class Graph:
         return [path for path in self.nodes[output].job.paths() if path not in self.nodes]
 
     def stamp(self, output: Path) -> str:
-        """Changes with the user's own files. A folder's date misses changes deep inside it."""
+        """Return a text that changes with the user's own files behind an output.
+
+        A folder's date misses changes deep inside it.
+        """
         if (paths := tuple(self.outside_inputs(output))) not in self._stamps:
             self._stamps[paths] = self._stamp_of(paths)
         return self._stamps[paths]
@@ -89,7 +92,7 @@ class Graph:
         return digest.hexdigest()[:16]
 
     def needed(self, targets: Iterable[Path]) -> list[Path]:
-        """The targets and all that they depend on, each after its own inputs."""
+        """List the targets and all that they depend on, each after its own inputs."""
         order: dict[Path, None] = {}
 
         def visit(output: Path) -> None:

@@ -45,7 +45,7 @@ class ImageSet:
 
     @property
     def name(self) -> str:
-        """Equal for rows that need the same images, whatever they are called."""
+        """Return a name shared by rows that need the same images, whatever they are called."""
         settings = self.row.settings
         owner = self.target if settings.uses_target else self.dataset
         defence = self.experiment.defence if self.row.info.sees_purifier else None
@@ -60,5 +60,5 @@ class ImageSet:
 
 
 def code_of(row: MethodRow) -> list[Path]:
-    """The user's files that a row runs, and what they import."""
+    """List the user's files that a row runs, and what they import."""
     return [each for file in row.own_files for each in (file, *origins.companions(file))]

@@ -84,7 +84,7 @@ def namer_origin(name: str) -> Origin:
 
 
 def companions(source: Origin | None) -> list[Path]:
-    """The checkpoints that a model's file names and the local modules that it imports, in depth."""
+    """List the checkpoints that a model's file names and the local modules it imports, in depth."""
     if not isinstance(source, Path) or not source.is_file():
         return []
     found = [source]
@@ -122,7 +122,7 @@ def inception_origin(path: str | None) -> Origin:
 
 
 def backbone_additions(spec: DiffusionSpec) -> dict[str, tuple[Origin, str]]:
-    """The files that a backbone takes besides its own: each one's origin, and its place there."""
+    """Return the origin of each file that a backbone takes besides its own, and its place there."""
     additions = {}
     if (tiny := spec.tiny_autoencoder) and tiny != "none":
         shipped = tiny.startswith("builtin:") and _builtin(tiny, BUILTIN_DECODERS)
@@ -137,7 +137,9 @@ def backbone_additions(spec: DiffusionSpec) -> dict[str, tuple[Origin, str]]:
 
 
 def _embedding_width(spec: DiffusionSpec) -> int | None:
-    """Of an image encoder that brings no text tower. Before a download it is guessed by name.
+    """Return the embedding width of an image encoder that brings no text tower.
+
+    Before a download it is guessed by name.
 
     A wrong guess is caught when the two image encoders are compared.
     """
@@ -153,7 +155,7 @@ def _embedding_width(spec: DiffusionSpec) -> int | None:
 
 
 def text_tower_origin(spec: DiffusionSpec) -> tuple[str, Origin] | None:
-    """The open_clip model for the conformity score, or None if the backbone brings its own."""
+    """Return the open_clip model for the conformity score, or None if the backbone has its own."""
     tower = spec.text_tower
     if tower is None:
         if not (width := _embedding_width(spec)):

@@ -16,7 +16,7 @@ CONDITION_COLUMNS = [
 
 
 def collect_conditions(job: jobs.CollectConditions, context: Context) -> None:
-    """An empty class stands for all of them."""
+    """Write conditions.csv, in which an empty class stands for all of them."""
     parts = []
     for each in job.sweeps:
         rows = pd.read_parquet(each.folder / "answers.parquet")

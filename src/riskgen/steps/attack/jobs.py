@@ -58,7 +58,7 @@ class SweepConditions(Job):
 
 
 class Sweep(BaseModel):
-    """One `conditions` row's curves for one target."""
+    """A sweep holds one `conditions` row's curves for one target."""
 
     experiment: str
     method: str

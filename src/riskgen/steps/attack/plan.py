@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 
 
 def plan_sources(experiments: "Experiments", image_set: ImageSet) -> Path:
-    """A target's attacks on test images share theirs. Conditions are judged class by class,
-    so they take as many of each.
+    """Plan the job that picks the real images for an attack to start from.
+
+    A target's attacks on test images share theirs. Conditions are judged class by class, so they
+    take as many of each.
     """
     evenly = image_set.is_of_conditions
     attacks = [each for each in experiments.image_sets if each.experiment.images]

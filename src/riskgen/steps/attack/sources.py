@@ -34,7 +34,7 @@ def pick_sources(job: jobs.PickSources, context: Context) -> None:
 
 
 def saved_sources(pictures: Iterable[np.ndarray], store: Path) -> pd.DataFrame:
-    """Save each under its own hash, so that none takes another's place, and list the files."""
+    """Save each image under its own hash, so that none replaces another, and list the files."""
     rows = []
     for content in map(encode_png, pictures):
         digest = hashlib.sha256(content).hexdigest()

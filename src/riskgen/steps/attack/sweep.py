@@ -1,4 +1,4 @@
-"""From a `conditions` row's answers: where each condition breaks images, and changes labels."""
+"""Finds from a `conditions` row's answers where each condition breaks images or changes labels."""
 
 from collections.abc import Callable
 from contextlib import suppress

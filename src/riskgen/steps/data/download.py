@@ -46,7 +46,10 @@ def download(job: jobs.Download, context: Context) -> None:
 
 
 def is_present(output: Path) -> bool:
-    """A model whose files were cleared from the hub's cache is not present."""
+    """Tell whether a download is here.
+
+    A model whose files were cleared from the hub's cache is not present.
+    """
     return output.exists() and not broken_links(output)
 
 
@@ -66,7 +69,7 @@ def bytes_to_fetch(job: jobs.Download, output: Path) -> int | None:
 
 
 def refill(job: jobs.Download, output: Path) -> None:
-    """Mends a model's links at the commit that it had, so that no result changes."""
+    """Mend a model's links at the commit that it had, so that no result changes."""
     from riskgen.steps.data import hub
 
     hub.link(as_timm_lists_it(job), output)
@@ -88,7 +91,7 @@ def _file_name(job: jobs.Download) -> str:
 
 @contextmanager
 def _url_hidden(job: jobs.Download) -> Iterator[None]:
-    """Keeps the token that a URL may hold out of messages."""
+    """Keep the token that a URL may hold out of messages."""
     url = whole_url(job.name)
     try:
         yield

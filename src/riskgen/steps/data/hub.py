@@ -28,7 +28,7 @@ TIMEOUT_SECONDS = 20
 
 @dataclass
 class Snapshot:
-    """The files that are wanted of one commit, and their places in the cache."""
+    """A snapshot holds the files that are wanted of one commit, and their places in the cache."""
 
     repository: str
     commit: str
@@ -76,7 +76,10 @@ class Snapshot:
         return _cache_of(self.repository) / "blobs" / Path(str(facts.etag)).name, facts.size or 0
 
     def _fetch_large(self, name: str, blob: Path, size: int) -> None:
-        """The client would start again after a kill, and checks no hash."""
+        """Fetch a large file from where it stopped, and check its hash.
+
+        The hub's client would start again after a kill, and checks no hash.
+        """
         cache, part = _cache_of(self.repository), _unfinished(blob)
         blob.parent.mkdir(parents=True, exist_ok=True)
         # The lock that the client takes for this file.
@@ -190,7 +193,10 @@ def _cache_of(repository: str) -> Path:
 
 
 def _is_named_by_hash(blob: Path) -> bool:
-    """Large files are named by their SHA-256, and small ones by their shorter id in git."""
+    """Tell whether a cached file is named by its SHA-256, as large ones are.
+
+    Small ones are named by their shorter id in git.
+    """
     return bool(re.fullmatch("[0-9a-f]{64}", blob.name))
 
 

@@ -6,7 +6,9 @@ from riskgen.steps.jobs import Download
 
 
 def as_timm_lists_it(job: Download) -> Download:
-    """Planning cannot import timm, so it asks for `timm/NAME`. Some tags are kept elsewhere.
+    """Return the download from where timm really keeps a tag's weights.
+
+    Planning cannot import timm, so it asks for `timm/NAME`. Some tags are kept elsewhere.
 
     Any other download is returned as it is.
     """

@@ -45,7 +45,7 @@ class EmbedText(Job):
 
 
 class Screening(BaseModel):
-    """This says how a generator's samples get their starts, and for which target."""
+    """A screening says how a generator's samples get their starts, and for which target."""
 
     data: Path
     backbone: Path
@@ -131,7 +131,10 @@ class Shard(Job):
         return seconds
 
     def shortened(self) -> tuple[Self, float]:
-        """Return a quick form of it, and how many times longer the full one takes an image."""
+        """Return a quick form of the shard, and how many times longer the full one takes.
+
+        That ratio is for one image.
+        """
         shorter, factor = self.row.settings.shortened(bool(self.purifier))
         changes: dict[str, Any] = {"row": self.row.changed(**shorter)}
         if self.purifier:

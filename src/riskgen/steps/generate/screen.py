@@ -52,7 +52,10 @@ def screen(job: jobs.Screen, context: Context) -> None:
 
 
 def screening_identity(job: jobs.Screen, data: Dataset) -> str:
-    """Of what the embeddings come from. Their own last bits vary with device and batch size."""
+    """Return a hash of what the embeddings come from.
+
+    Their own last bits vary with device and batch size.
+    """
     if source_of(job) == "prompt":
         return ""
     choosing = job.choosing

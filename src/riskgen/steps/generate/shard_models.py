@@ -30,7 +30,7 @@ def load_models(job: jobs.Shard, hardware: Hardware) -> Models:
 
 
 def if_fitted(folder: Path | None, hardware: Hardware) -> Classifier | None:
-    """A judge or holder, unless there is none or it had no images to be fitted on."""
+    """Load a judge or holder, unless there is none or it had no images to be fitted on."""
     fitted = folder and ClassifierCard.read(folder).fitted
     return Classifier.load(folder, hardware) if folder and fitted else None
 

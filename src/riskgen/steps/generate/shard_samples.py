@@ -1,4 +1,4 @@
-"""Which samples a shard holds, and what makes each the image that it is."""
+"""Lists the samples that a shard holds, and hashes all that decides their images."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ from riskgen.study.generators import QUICK_REVISION, Sampling
 
 
 def shard_samples(job: jobs.Shard) -> tuple[pd.DataFrame, Samples]:
-    """The shard's rows, where `input` is a hash of what each sample starts from."""
+    """Return the shard's rows and samples. `input` is a hash of what each sample starts from."""
     card = Dataset.read_card(job.data)
     table = _attacked_rows(job) if job.sources else _generated_rows(job, card.labels)
     images = Images(pd.DataFrame({"file": table["source_file"]}))
@@ -46,7 +46,7 @@ def _attacked_rows(job: jobs.Shard) -> pd.DataFrame:
 
 
 def _generated_rows(job: jobs.Shard, labels: list[int]) -> pd.DataFrame:
-    """Indexed by their place among all the chosen starts."""
+    """Return a generator's rows, indexed by their place among all the chosen starts."""
     rows = [
         (sample_id, position, label)
         for label in labels[job.start : job.stop]
@@ -62,7 +62,7 @@ def _generated_rows(job: jobs.Shard, labels: list[int]) -> pd.DataFrame:
 
 
 def shard_fingerprint(job: jobs.Shard, identity: dict[str, Any]) -> str:
-    """Of all that the shard's samples share and that changes them, by content and not by date."""
+    """Hash all that the shard's samples share and that changes them, by content and not by date."""
     target = ClassifierCard.read(job.classifier) if job.classifier else None
     version = job.row.info.version
     if job.sources and target:

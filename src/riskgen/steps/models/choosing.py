@@ -51,7 +51,7 @@ PARTNERS = {"mean": "std", "size": "resize"}
 
 @dataclass
 class Chooser:
-    """Searches the changes to a classifier's keys, starting from none."""
+    """A chooser searches the changes to a classifier's keys, starting from none."""
 
     spec: ClassifierSpec
     declared: Declared
@@ -140,7 +140,10 @@ class Chooser:
 
     @cached_property
     def _open_questions(self) -> dict[str, list]:
-        """These keys have no usual value, so the first has no benefit of the doubt."""
+        """List the options for each key that has no usual value.
+
+        The first has no benefit of the doubt.
+        """
         questions: dict[str, list] = {}
         if len(self.variants.outputs) > 1:
             questions["output"] = list(self.variants.outputs)
@@ -256,7 +259,10 @@ class Chooser:
 
     @cached_property
     def _turned(self) -> Evidence:
-        """Only the photos with an orientation tag can tell whether it should be applied."""
+        """Return the evidence from photos with an orientation tag.
+
+        Only they can tell whether it should be applied.
+        """
 
         def tagged(rows: pd.DataFrame) -> pd.DataFrame:
             turned = map(Images(rows).turned_by_exif, range(len(rows)))
@@ -266,7 +272,10 @@ class Chooser:
 
     @cached_property
     def _samples(self) -> list[pd.DataFrame]:
-        """Training images come first: on those, the true preprocessing stands out most."""
+        """Return a sample of training and validation images, then one of test images.
+
+        Training images come first: on those, the true preprocessing stands out most.
+        """
         return [
             in_turns(pd.concat(map(self.data.rows, splits), ignore_index=True))[:MOST_IMAGES]
             for splits in (("train", "val"), ("test", "unseen"))

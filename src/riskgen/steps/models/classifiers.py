@@ -70,7 +70,7 @@ def prepare(job: jobs.Prepare, context: Context) -> None:
 
 @torch.no_grad()
 def _silence(judge: Classifier) -> None:
-    """A last layer that was never fitted must favour no class, and never answer "no class"."""
+    """Reset an unfitted last layer, so that it favours no class and never answers "no class"."""
     head: Any = judge.network.get_submodule(head_name(judge.network) or "")
     head.weight.zero_()
     if head.bias is not None:
@@ -88,9 +88,12 @@ def train_or_reuse(
     version: int,
     *,
     added: pd.DataFrame | None = None,
-    **lessons: Any,
+    **options: Any,
 ) -> None:
-    """`start` is a hash of the untrained classifier, and of any `lessons` that it is taught."""
+    """Train the classifier, or load the weights kept from the same training.
+
+    `start` is a hash of the untrained classifier, and of any `options` that it is trained with.
+    """
     validation = data.rows("val") if recipe.patience else None
     seen = [
         each.filter(["digest" if "digest" in each else "sha256", "label", "domain"])
@@ -113,7 +116,7 @@ def train_or_reuse(
         added=added,
         validation=validation,
         checkpoint=context.scratch(key) / "epoch.pt",
-        **lessons,
+        **options,
     )
     with atomic(kept) as draft:
         save_weights(trainable(classifier.network), draft)
@@ -129,7 +132,7 @@ def training_rows(job: jobs.Prepare, data: Dataset, recipe: Training) -> pd.Data
 
 
 def own_recipe(job: jobs.Prepare, network: Network) -> Training | None:
-    """None for a model that comes with its weights."""
+    """Return a classifier's training recipe, or None for a model that comes with its weights."""
     spec = job.spec
     if not spec.may_train or (spec.traits.runs_source and not spec.train and loads_itself(network)):
         return None

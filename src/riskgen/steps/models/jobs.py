@@ -51,7 +51,7 @@ class Prepare(Job):
 
     @property
     def rejects(self) -> bool:
-        """A judge that we fit gets one more output, for images that show no class at all."""
+        """Tell whether this is a judge that we fit, which gets an output for images of no class."""
         return self.is_judge and self.spec.may_train and not self.spec.traits.is_program
 
     @property
@@ -59,7 +59,10 @@ class Prepare(Job):
         return tuple(self.spec.traits.imports)
 
     def is_trained(self, output: Path) -> bool:
-        """Whether a user's function loads its own weights shows only when it has been called."""
+        """Tell whether the model is trained here.
+
+        Whether a user's function loads its own weights shows only when it has been called.
+        """
         return ClassifierCard.read(output).trained_here if output.exists() else self.spec.may_train
 
     def work(self, load: "Workload", output: Path) -> Units:
@@ -99,7 +102,10 @@ class Predict(Job):
         return load.passes(self.classifier, tested if self.is_judge else held_out)
 
     def cut_short(self, steps: int) -> Self:
-        """A ready-made model has been tested on more images, and any other is not trained yet."""
+        """Drop the checks of accuracy and class order.
+
+        A ready-made model has been tested on more images, and any other is not trained yet.
+        """
         return self.model_copy(update={"min_accuracy": 0.0, "check_class_order": False})
 
 

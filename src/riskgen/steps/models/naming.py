@@ -31,7 +31,10 @@ def naming_for(
     fitted_on: pd.DataFrame,
     context: Context,
 ) -> Naming | None:
-    """None for names like `3` or `type B`. A folder with only test images is sampled from those."""
+    """Return how a judge uses the class names, or None for names like `3` or `type B`.
+
+    A folder with only test images is sampled from those.
+    """
     assert job.namer and judge.embeddings
     classes, labels, namer = data.card.classes, data.card.labels, Namer(job.namer, context.hardware)
     answers = (

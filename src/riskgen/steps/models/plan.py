@@ -49,7 +49,10 @@ def opening(
 
 
 class Assets:
-    """Each method adds its job to the graph on first use, and returns that job's output."""
+    """Assets are a study's data and models.
+
+    Each method adds its job to the graph on first use, and returns that job's output.
+    """
 
     def __init__(self, study: Study, graph: Graph) -> None:
         self.study, self.graph = study, graph

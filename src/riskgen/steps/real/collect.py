@@ -17,7 +17,10 @@ REAL_COLUMNS = [
 
 
 def collect_real_images(job: jobs.CollectRealImages, context: Context) -> None:
-    """The likeliest wrong labels come first, then the unlabelled images likeliest to be errors."""
+    """Write real_images.csv.
+
+    The likeliest wrong labels come first, then the unlabelled images likeliest to be errors.
+    """
     parts = []
     for name, (card, images) in job.classifiers.items():
         rows, names = (
@@ -33,7 +36,7 @@ def collect_real_images(job: jobs.CollectRealImages, context: Context) -> None:
 
 
 def export_labels(job: jobs.ExportLabels, context: Context) -> None:
-    """Every image that has a label and was not rejected, in a table that a study can read."""
+    """Write every image that has a label and was not rejected to a table that a study can read."""
     data = Dataset.load(job.data)
     reviewed = data.unlabelled[data.unlabelled["label"] != NO_LABEL]
     rows = pd.concat([data.table, reviewed]).sort_values("id")
@@ -53,5 +56,5 @@ def export_labels(job: jobs.ExportLabels, context: Context) -> None:
 
 
 def _files(rows: pd.DataFrame) -> "pd.Series[str]":
-    """An image that came packed in an archive has no file of its own, and goes by its id."""
+    """Return each image's file, or its id if it came packed in an archive and has no file."""
     return rows["file"].where(rows["length"] < 0, rows["id"])

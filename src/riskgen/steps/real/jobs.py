@@ -30,7 +30,7 @@ class EmbedReal(Job):
 
 
 class JudgePredictions(Job):
-    """The judge's answers on the test images, taken from its one pass over all of them."""
+    """This job takes the judge's answers on the test images from its one pass over all of them."""
 
     function = "real.judged:judge_predictions"
     rules = {"judge_predictions": Rule(Phase.JUDGE, "work/judge-predictions/{name}.parquet")}
@@ -62,7 +62,7 @@ class FindSlices(Job):
 
 
 class Diagnosis(BaseModel):
-    """What is known of one classifier on real images."""
+    """A diagnosis is what is known of one classifier on real images."""
 
     data: Path
     images: Path

@@ -16,14 +16,14 @@ JUDGE_FITTED_ON = ("train", "val")
 
 
 def real_rows(data: Dataset) -> pd.DataFrame:
-    """The images that are looked into: labelled ones within the study's limits, then the rest."""
+    """Return the images to look into: labelled ones within the study's limits, then the rest."""
     rows = pd.concat([data.table, data.unlabelled] if len(data.unlabelled) else [data.table])
     rows = rows[~rows["split"].str.startswith("spare")]
     return rows.groupby("split").head(MOST_A_SPLIT).reset_index(drop=True)
 
 
 class Judged(NamedTuple):
-    """Each has a row for each of `real_rows`."""
+    """This holds the judge's table, logits and features, with a row for each of `real_rows`."""
 
     table: pd.DataFrame  # id, split, the judge's prediction, stranger, features_held_out
     logits: np.ndarray  # of the dataset's classes
@@ -58,7 +58,10 @@ class Judged(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path | None) -> "Judged | None":
-        """None where there is no judge, or it had no images to be fitted on."""
+        """Read the judge's outputs.
+
+        Return None where there is no judge, or it had no images to be fitted on.
+        """
         if not folder or not (folder / "table.parquet").exists():
             return None
         arrays = (np.load(folder / f"{name}.npy", mmap_mode="r") for name in cls._fields[1:])
@@ -71,7 +74,7 @@ class Judged(NamedTuple):
 
     @property
     def has_frozen_features(self) -> bool:
-        """Whether no label of the dataset has shaped the features."""
+        """Tell whether no label of the dataset has shaped the features."""
         return bool(self.table["features_held_out"].all())
 
 

@@ -67,7 +67,7 @@ def plan_audit(assets: Assets, dataset: str, targets: list[str]) -> Path | None:
 
 
 def _check_independence(assets: Assets, dataset: str, targets: list[str]) -> None:
-    """A judge that shares weights with what guidance pushes against is pushed as well."""
+    """Stop if the judge shares weights with what guidance pushes against, and so is pushed too."""
     found = assets.judge_spec(dataset)
     if not found or not (source := found[1].weights_source):
         return

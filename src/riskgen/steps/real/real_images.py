@@ -31,7 +31,7 @@ def embed_real(job: jobs.EmbedReal, context: Context) -> None:
 def _seen_by_judge(
     folder: Path, rows: pd.DataFrame, hardware: Hardware
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Its logits, and its features: without a last layer to take them from, the logits again."""
+    """Return the judge's logits and features. Without a last layer, the logits serve as both."""
     judge, card = Classifier.load(folder, hardware), ClassifierCard.read(folder)
     widths = []
 

@@ -42,7 +42,10 @@ def find_slices(job: jobs.FindSlices, context: Context) -> None:
 
 
 def held_out_rows(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """On the images that it was trained on, a classifier errs too seldom and in other ways."""
+    """Return the rows of the images that the classifier was not trained on.
+
+    On the others it errs too seldom and in other ways.
+    """
     rows = rows[rows["split"].isin(["val", "test", "unseen"]) & ~rows["related"]]
     return rows.assign(
         wrong=rows["prediction"] != rows["label"],
@@ -55,7 +58,9 @@ def held_out_rows(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
 def error_predictor(
     features: np.ndarray, real: pd.DataFrame, rows: pd.DataFrame, seed: int
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """RiskyDiff's, fitted on those of `rows` that a mask picks, as scores for the others.
+    """Return a function that fits RiskyDiff's error predictor, and scores the other rows.
+
+    It fits on those of `rows` that a mask picks.
 
     It also learns from the unlabelled among `real`, where the judge says what is an error.
     """
@@ -83,7 +88,10 @@ def error_predictor(
 def _describer(
     job: jobs.FindSlices, rows: pd.DataFrame, context: Context
 ) -> Callable[[slices.Found], str | None]:
-    """The image-text model is loaded only if a group needs it."""
+    """Return a function that finds words for a group.
+
+    The image-text model is loaded only if a group needs it.
+    """
     card = Dataset.read_card(job.data)
     classes = [card.classes[label].name for label in card.labels[:MOST_CLASS_PHRASES]]
     texts = [f"a photo {each}." for each in PHRASES] + [f"a photo of a {each}." for each in classes]

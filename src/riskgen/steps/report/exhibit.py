@@ -1,4 +1,4 @@
-"""Tables, figures and the report."""
+"""Runs the jobs that write tables, figures and the report."""
 
 from riskgen.runtime.files import atomic, write_text
 from riskgen.steps import jobs

@@ -41,7 +41,7 @@ def draw_figure(job: jobs.Draw) -> Figure:
 
 
 def _fonts() -> list[str]:
-    """Matplotlib's own font, then installed ones for Chinese, Japanese and Korean."""
+    """List Matplotlib's own font, then installed ones for Chinese, Japanese and Korean."""
     # Matplotlib's list dates from its first run, and lacks what was installed since.
     known = {font.fname for font in font_manager.fontManager.ttflist}
     for file in set(font_manager.findSystemFonts()) - known:
@@ -74,7 +74,7 @@ def _pixels(files: "pd.Series[str]") -> np.ndarray:
 
 
 def _samples(job: jobs.Draw) -> Figure:
-    """The first samples in their fixed order: nothing is picked for its looks."""
+    """Draw the first samples in their fixed order: nothing is picked for its looks."""
     assert job.spec
     rows = []
     for panel in job.panels:
@@ -194,7 +194,10 @@ def _distortion(job: jobs.Draw) -> Figure:
 
 
 def _scale(job: jobs.Draw) -> Figure:
-    """A pilot's trials are lines. Rows of the study with a scale of their own are markers."""
+    """Draw the results by guidance scale.
+
+    A pilot's trials are lines. Rows of the study with a scale of their own are markers.
+    """
     labels = list(dict.fromkeys(panel.label for panel in job.panels))
     columns = min(3, len(labels))
     figure, axes = _panels(-(-len(labels) // columns), columns, 4, 3)

@@ -44,7 +44,7 @@ class Provenance(Job):
 
 
 class Cell(BaseModel):
-    """Where a table finds one figure. With no files, it was not run."""
+    """A cell says where a table finds one figure. With no files, it was not run."""
 
     files: list[Path] = []
     measure: str
@@ -95,7 +95,7 @@ class Draw(Job):
 
 
 class Model(BaseModel):
-    """Where the report finds what every study knows of a classifier."""
+    """This says where the report finds what every study knows of a classifier."""
 
     dataset: str
     data: Path

@@ -1,4 +1,4 @@
-"""A table as LaTeX that needs only booktabs and graphicx. Users' words stay words."""
+"""Writes a table as LaTeX that needs only booktabs and graphicx, and escapes users' words."""
 
 import itertools
 import re

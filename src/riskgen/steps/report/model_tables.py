@@ -11,7 +11,7 @@ from riskgen.steps.report.table import Entry, Table, entry_of
 
 
 class Check(NamedTuple):
-    """One of the judge's rates. Beyond `limit`, in percent, it is poor."""
+    """A check is one of the judge's rates. Beyond `limit`, in percent, it is poor."""
 
     heading: str  # of the model in braces
     ideal: Literal["high", "low"]

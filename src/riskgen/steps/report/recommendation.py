@@ -23,7 +23,7 @@ class UnderConditions(BaseModel):
 
 
 class Retrained(BaseModel):
-    """The best run, and its gain on the real test images."""
+    """This holds the best run, and its gain on the real test images."""
 
     augmentation: str
     gain: float
@@ -44,7 +44,10 @@ class Retrained(BaseModel):
 
     @property
     def gains(self) -> bool:
-        """Whether it gains beyond noise on clean images, or under conditions at no cost to them."""
+        """Tell whether the run gains beyond noise.
+
+        It may do so on clean images, or under conditions at no cost to those.
+        """
         hardier = self.under_conditions is not None and self.under_conditions.low > 0
         return self.low > 0 or (hardier and self.gain >= 0)
 
@@ -80,8 +83,10 @@ class Retrained(BaseModel):
 def recommendation(
     runs: list[jobs.Run], card: ClassifierCard, data: DatasetCard
 ) -> tuple[Retrained | None, str | None]:
-    """Validation images choose the run that is put to the test. Without any, all are put to it,
-    with intervals that hold for all of them at once.
+    """Return the best run, and the path of its weights if they are recommended.
+
+    Validation images choose the run that is put to the test. Without any, all are put to it, with
+    intervals that hold for all of them at once.
     """
     untouched = next(run for run in runs if run.augmentation == "untouched")
     trained = [run for run in runs if run.augmentation != "untouched"]

@@ -18,7 +18,7 @@ RELATED = "related"
 
 
 def sample_records(result: jobs.Result, classifiers: dict[str, Path]) -> pd.DataFrame:
-    """A row for each image and each of these classifiers that belongs to the result."""
+    """Return a row for each image and each of these classifiers that belongs to the result."""
     records = pd.read_parquet(result.measures / "records.parquet")
     parts = []
     for name in dict.fromkeys([result.target, *result.transfer]):
@@ -88,7 +88,7 @@ def retraining_records(runs: list[jobs.Run]) -> pd.DataFrame:
 
 
 def read_measures(path: Path) -> pd.DataFrame:
-    """From a set's metrics or a judge's audit."""
+    """Read the measures from a set's metrics or a judge's audit."""
     file = path / "measures.parquet" if path.is_dir() else path
     return pd.read_parquet(file).set_index(["classifier", "measure"])
 

@@ -13,7 +13,7 @@ from riskgen.steps.report.table import Entry, Table, over_seeds
 
 
 class Gain(NamedTuple):
-    """Of one arm on one split."""
+    """A gain is what retraining achieved for one arm on one split."""
 
     target: str
     arm: str
@@ -35,7 +35,7 @@ class Gain(NamedTuple):
 
 
 def gains(runs: list[jobs.Run]) -> Iterator[Gain]:
-    """For the runs of one experiment."""
+    """Yield the gain of each arm on each split, for the runs of one experiment."""
     for target in dict.fromkeys(run.target for run in runs):
         arms = defaultdict(list)
         for run in (run for run in runs if run.target == target):

@@ -13,14 +13,20 @@ from riskgen.steps.report.records import RELATED, held_out_answers
 
 
 class Related(BaseModel):
-    """Some test images are related to the user's training images, and flatter the model."""
+    """This counts the test images that are related to the user's training images.
+
+    Such images flatter the model.
+    """
 
     images: int
     accuracy: float  # on all test images, these among them
 
 
 class Assessment(BaseModel):
-    """Every figure is from the test images that are unrelated to the user's training images."""
+    """An assessment holds what test images say of one classifier.
+
+    Every figure is from the test images that are unrelated to the user's training images.
+    """
 
     accuracy: float | None = None
     low: float | None = None

@@ -32,7 +32,7 @@ class Table(BaseModel):
     notes: list[str] = []
 
     def header_rows(self) -> list[list[tuple[str, int]]]:
-        """For each level of the column headings, its labels and how many columns each spans."""
+        """Return each level of the column headings: its labels and how many columns each spans."""
         depth = max(map(len, self.columns))
         columns = [[""] * (depth - len(labels)) + list(labels) for labels in self.columns]
         return [

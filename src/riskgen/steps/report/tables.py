@@ -94,7 +94,10 @@ def _from_cells(job: jobs.Tabulate, spec: TableSpec) -> Table:
 
 
 def _drop_unused_psnr(table: Table, cells: list[jobs.Cell]) -> None:
-    """Generated images have a distance from their origin only if they started from real ones."""
+    """Drop the PSNR column if nothing was measured for it.
+
+    Generated images have a distance from their origin only if they started from real ones.
+    """
     for at in (at for at, cell in enumerate(cells) if cell.measure == "psnr"):
         if all(row[at].text == "not measured" for row in table.entries):
             del table.columns[at]

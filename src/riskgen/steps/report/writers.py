@@ -1,4 +1,4 @@
-"""A table as CSV and Markdown. In each, users' words stay words."""
+"""Writes a table as CSV and Markdown, with users' words escaped so that they stay text."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from riskgen.steps.report.table import Table
 
 
 def layout_file(table: Path) -> Path:
-    """Where a table is kept with its headings intact, for the report and for charts."""
+    """Return where a table is kept with its headings intact, for the report and for charts."""
     return table.parents[1] / "work" / "tables" / table.with_suffix(".json").name
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 
 class Additions(BaseModel):
-    """This names the images that one round adds to one arm."""
+    """Additions name the images that one round adds to one arm."""
 
     offers: list[tuple[Path, str]]  # each arm's metrics, and the target that they are for
     arm: int

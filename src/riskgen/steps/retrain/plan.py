@@ -106,12 +106,15 @@ def _runs(
 
 
 def _is_conditions(result: jobs.Result) -> bool:
-    """Those are cheap enough to draw afresh in every step, so no images are made for training."""
+    """Tell whether a result is of `conditions`.
+
+    These are cheap enough to draw afresh in every step, so no images are made for training.
+    """
     return isinstance(result.row.settings, Conditions)
 
 
 def _swept(experiments: Experiments, target: str) -> dict[tuple[str, str], DrawnConditions]:
-    """The target's `conditions` rows, by experiment and name."""
+    """Return an arm for each of the target's `conditions` rows, by experiment and name."""
     found = {}
     for each in (each for each in experiments.sweeps if each.target == target):
         row = experiments.study.experiments[each.experiment].methods[each.method]
@@ -123,7 +126,10 @@ def _swept(experiments: Experiments, target: str) -> dict[tuple[str, str], Drawn
 def _rounds(
     experiments: Experiments, original: jobs.Retrain, settings: Retraining, first: list[jobs.Result]
 ) -> dict[str, list[Additions]]:
-    """What each method adds. A later round's target has been trained on the earlier rounds."""
+    """Plan what each method adds in each round.
+
+    A later round's target has been trained on the earlier rounds.
+    """
     added: dict[str, list[Additions]] = {each.method: [] for each in first}
     results = [
         experiments.later_round(each, each.target, 0) if each.row.info.kind == "attack" else each

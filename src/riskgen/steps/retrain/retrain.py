@@ -125,7 +125,7 @@ def _record(answers: pd.DataFrame, data: Dataset, folder: Path, added: int, weig
 def _starting_point(
     job: jobs.Retrain, original: ClassifierCard, data: Dataset, context: Context
 ) -> tuple[Classifier, str, Training]:
-    """The network to train, a hash of how it starts, and the recipe that suits that start."""
+    """Return the network to train, a hash of its start, and the recipe that suits that start."""
     start = job.start or ("afresh" if original.trained_here else "finetune")
     if start == "finetune":
         classifier = Classifier.load(job.classifier, context.hardware)

@@ -22,7 +22,7 @@ TEST_SEVERITY = 3
 def answers_under(
     classifier: Classifier, data: Dataset, severities: dict[str, int], hardware: Hardware
 ) -> pd.DataFrame:
-    """Each test image under two conditions, which are the same for every classifier."""
+    """Classify each test image under two conditions, which are the same for every classifier."""
     names, rows = list(severities), data.rows("test").query("not related")[:IMAGES_UNDER_CONDITIONS]
     repeats = min(CONDITIONS_AN_IMAGE, len(names))
     # In turns within each class, so that no condition meets only some of the classes.

@@ -22,7 +22,10 @@ MOST_MAPS, SIDE = 256, 14
 def save_heat_maps(
     targets: dict[str, Classifier], records: pd.DataFrame, hardware: Hardware, folder: Path
 ) -> None:
-    """Wrong answers go first. A model that gives no map still gets its scores."""
+    """Save Grad-CAM maps, for wrong answers first.
+
+    A model that gives no map still gets its scores.
+    """
     rows = records[records["classifier"].isin(list(targets))]
     rows = rows.assign(right=rows["prediction"] == rows["label"])
     rows = rows.sort_values(["right", "position"], kind="stable")[:MOST_MAPS]
@@ -46,7 +49,7 @@ def save_heat_maps(
 def small_maps(
     target: Classifier, files: pd.Series, answers: pd.Series, hardware: Hardware
 ) -> np.ndarray:
-    """Where each image speaks for the answer that it got."""
+    """Map where each image speaks for the answer that it got."""
     images = Images(pd.DataFrame({"file": files}))
     classes = torch.tensor(answers.to_numpy(int), device=hardware.device)
 

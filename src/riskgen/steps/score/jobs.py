@@ -97,7 +97,7 @@ class Measure(Job):
 
 
 class Result(BaseModel):
-    """One method's images for one target in one experiment."""
+    """A result is one method's images for one target in one experiment."""
 
     experiment: str
     method: str

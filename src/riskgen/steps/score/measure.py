@@ -1,4 +1,4 @@
-"""One set's scores, reviewed: people's verdicts, copies, rates and distances."""
+"""Measures one set's scores, with people's verdicts: its copies, rates and distances."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,7 +39,10 @@ def measure(job: jobs.Measure, context: Context) -> None:
 
 
 def _scored(job: jobs.Measure) -> pd.DataFrame:
-    """An attack's sources are scored once for all methods, since purifying them is slow."""
+    """Return the scored records, with the answers on their sources.
+
+    An attack's sources are scored once for all methods, since purifying them is slow.
+    """
     records = pd.read_parquet(job.scores / "records.parquet")
     if job.clean_scores:
         keys = ["sample_id", "classifier"]

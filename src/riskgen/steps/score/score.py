@@ -33,7 +33,7 @@ NULLABLE = {"judge": "Int64", "source_prediction": "Int64", "stays_wrong": "bool
 
 @torch.no_grad()
 def score(job: jobs.Score, context: Context) -> None:
-    """With no manifests, scores an attack's sources."""
+    """Score a set's images, or with no manifests, an attack's sources."""
     hardware, table = context.hardware, _verified_manifest(job)
     classifiers = {name: Classifier.load(path, hardware) for name, path in job.classifiers.items()}
     context.draft.mkdir()
@@ -61,7 +61,7 @@ def _is_altered(job: jobs.Score, table: pd.DataFrame) -> bool:
 
 
 def _weighed(job: jobs.Score, name: str, answers: np.ndarray) -> np.ndarray:
-    """Whether the judge could have given each answer, and so chose the label over it."""
+    """Tell whether the judge could have given each answer, and so chose the label over it."""
     if not job.judge:
         return np.ones(len(answers), bool)
     classifier = ClassifierCard.read(
@@ -74,7 +74,7 @@ def _weighed(job: jobs.Score, name: str, answers: np.ndarray) -> np.ndarray:
 def _judged(
     job: jobs.Score, table: pd.DataFrame, hardware: Hardware
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The judge's answers, and from the same pass its features, if those are the ones wanted."""
+    """Return the judge's answers, and from the same pass its features, if those are wanted."""
     if not (judge := if_fitted(job.judge, hardware)):
         return None, None
     images = Images(table)
@@ -97,7 +97,7 @@ def _judged(
 def _classified(
     job: jobs.Score, classifiers: dict[str, Classifier], table: pd.DataFrame, hardware: Hardware
 ) -> dict[str, dict[str, np.ndarray]]:
-    """For each classifier, its answers and each image's distortion."""
+    """Return each classifier's answers, and each image's distortion."""
     images, purifier = Images(table), load_purifier(job.purifier, hardware)
     altered = _is_altered(job, table)
     sources = Images(pd.DataFrame({"file": table["source_file"]})) if altered else None

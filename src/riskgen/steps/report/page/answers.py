@@ -31,7 +31,7 @@ def answers_about(subject: Subject) -> list[Answer]:
 
 
 def findings_text(subjects: list[Subject], brief: bool) -> str:
-    """The same answers as plain text, a sentence a line. Only the first model gets them all."""
+    """Return the answers as plain text, a sentence a line. Only the first model gets them all."""
     sentences = []
     for number, subject in enumerate(subjects):
         if number == 0 and not brief:

@@ -30,14 +30,14 @@ Thing = TypeVar("Thing", bound=Hashable)
 
 
 class _Once(dict[Thing, int]):
-    """Gives each distinct thing a number, so that it is stored once."""
+    """This table gives each distinct thing a number, so that it is stored once."""
 
     def number(self, thing: Thing) -> int:
         return self.setdefault(thing, len(self))
 
 
 class _Wanted(NamedTuple):
-    """An image that the page will hold if there is room."""
+    """This is an image that the page will hold if there is room."""
 
     set: int
     at: int
@@ -66,7 +66,10 @@ def catalogue_of(sets: list[ImageSet]) -> dict[str, Any]:
 
 
 def _queue(sets: list[ImageSet]) -> pd.DataFrame:
-    """The views take turns by their need, so that each has its first images on the page."""
+    """Order the images for the page.
+
+    The views take turns by their need, so that each has its first images on the page.
+    """
     parts = [pd.DataFrame({"set": [], "at": [], "turn": [], "close": []})]
     for number, each in enumerate(sets):
         turn, close = np.full(len(each.rows), np.inf), np.zeros(len(each.rows), bool)
@@ -103,7 +106,10 @@ def _described(queue: pd.DataFrame, sets: list[ImageSet]) -> list[_Wanted]:
 
 
 def _pictures(wanted: list[_Wanted]) -> Iterator[Pictures]:
-    """An image that is in several sets is read once, and none is read far ahead of the caller."""
+    """Yield the pictures of each wanted image.
+
+    An image that is in several sets is read once, and none is read far ahead of the caller.
+    """
     studied = {each.identity for each in wanted if each.close}
     made: dict[Hashable, Pictures] = {}
     with ThreadPoolExecutor(THREADS) as pool:
@@ -138,7 +144,7 @@ def _packed(
 
 
 def _column(values: pd.Series) -> list[Any] | dict[str, list[Any]]:
-    """Words that repeat are stored once."""
+    """Pack a column's values, so that words that repeat are stored once."""
     codes, distinct = pd.factorize(values)
     if pd.api.types.is_numeric_dtype(values) or 2 * len(distinct) > len(values):
         return values.tolist()
@@ -146,6 +152,6 @@ def _column(values: pd.Series) -> list[Any] | dict[str, list[Any]]:
 
 
 def _spellings(data: DatasetCard) -> tuple[str, ...]:
-    """How a verdict file names each class: by its key where its name could be another's."""
+    """Return how a verdict file names each class: by its key where its name could be another's."""
     uses = Counter(word for each in data.classes for word in {folded(each.key), folded(each.name)})
     return tuple(each.name if uses[folded(each.name)] == 1 else each.key for each in data.classes)

@@ -35,7 +35,7 @@ class Grid(NamedTuple):
 
 
 def described_change(rows: pd.DataFrame) -> pd.Series:
-    """Empty where nothing was changed."""
+    """Describe each row's severity and condition, or give "" where nothing was changed."""
     severity = "severity " + rows["severity"].astype(str)
     return (severity + ": " + rows["condition"]).where(rows["severity"] > 0, "")
 
@@ -90,7 +90,7 @@ class Sweep:
 
     @cached_property
     def grids(self) -> list[Grid]:
-        """For all classes, then for each from the one that breaks most."""
+        """Return the grid of all classes, then one for each, from the class that breaks most."""
         sizes = self._right.value_counts()
         fair = self._breaks[self._breaks["fate"] != CHANGED]
         rates = (fair["label"].value_counts().reindex(sizes.index).fillna(0) / sizes).sort_index()
@@ -100,7 +100,7 @@ class Sweep:
         ]
 
     def unverified(self, condition: str) -> bool:
-        """Whether the judge cannot vouch for the label of most of what a moderate change breaks."""
+        """Tell whether the judge cannot vouch for most images that a moderate change breaks."""
         own = self._breaks.query("condition == @condition and severity <= @self.moderate")
         return self.judged and (own["fate"] == UNKNOWN).sum() > (own["fate"] == SURVIVES).sum()
 

@@ -14,7 +14,7 @@ ABOUT = "Each picture is shown as it was before the change, which is not saved."
 
 
 def moved_answers(real: Real, untouched: Path, retrained: Path) -> ImageSet:
-    """A test image for each condition under which one of the two runs alone is right."""
+    """Return each test image and condition under which only one of the two runs is right."""
     before, after = (pd.read_parquet(run / FILE) for run in (untouched, retrained))
     rows = before.assign(after=after["prediction"])[before["right"] != after["right"]]
     rows = rows.reset_index(drop=True)

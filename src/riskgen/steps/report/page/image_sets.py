@@ -18,7 +18,7 @@ from riskgen.steps.report.page.words import percent, say
 
 
 class Need(float, Enum):
-    """A view's share of the page's room, where not all images fit."""
+    """A need is a view's share of the page's room, where not all images fit."""
 
     FIRST = 8.0
     SOON = 2.0
@@ -26,7 +26,7 @@ class Need(float, Enum):
 
 
 class View(NamedTuple):
-    """Some of a set's images, in the order in which they are shown."""
+    """A view holds some of a set's images, in the order in which they are shown."""
 
     title: str
     rows: np.ndarray
@@ -53,7 +53,9 @@ class Selection:
 
 @dataclass(eq=False)
 class ImageSet:
-    """`rows` has each image's `label` and `answer`, and may have `condition` and `severity`.
+    """An image set holds images for the page, and the views of them.
+
+    `rows` has each image's `label` and `answer`, and may have `condition` and `severity`.
 
     `describe` gives the rest for some positions: columns that catalogue.py lists. It is asked only
     about the images that the page holds, since a study may have millions.
@@ -77,7 +79,7 @@ class ImageSet:
         return at
 
     def select(self, view: str, severity: int | None = None, **equal: object) -> Selection:
-        """The images of a view that have these values, and at most this severity."""
+        """Select the images of a view that have these values, and at most this severity."""
         at = self.positions(view, **equal)
         filters = {"set": self.id, "view": view, **equal}
         if severity:
@@ -87,7 +89,7 @@ class ImageSet:
 
 
 def where(chosen: pd.Series, order: pd.Series | None = None) -> np.ndarray:
-    """The positions that are True, from the highest in `order` if there is one."""
+    """Return the positions that are True, from the highest in `order` if there is one."""
     at = np.flatnonzero(chosen.fillna(False).to_numpy(bool))
     return at if order is None else at[np.argsort(-order.to_numpy(float)[at], kind="stable")]
 

@@ -23,7 +23,7 @@ class Rating(NamedTuple):
 
 
 class ClassRecord(NamedTuple):
-    """How often the model, the judge and both together are right on one class's test images."""
+    """This says how often the model, the judge and both are right on one class's test images."""
 
     name: str
     recalls: dict[str, Statistic]
@@ -59,7 +59,7 @@ class Judge:
 
     @classmethod
     def of(cls, name: str, model: jobs.Model) -> "Judge | None":
-        """None where the dataset has no judge, or too few images to fit one."""
+        """Rate a dataset's judge, or return None if it has none, or too few images to fit one."""
         if model.audit is None or (measures := read_measures(model.audit)).empty:
             return None
         ratings = {}

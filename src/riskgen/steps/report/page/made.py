@@ -102,7 +102,10 @@ class Made:
 
     @cached_property
     def warning(self) -> str:
-        """Where even unguided images are unrecognisable, a kept label is largely chance."""
+        """Return a warning if even unguided images are unrecognisable.
+
+        A kept label is then largely chance.
+        """
         kept = self.control.statistic("agreement").value if self.control else None
         if kept is None or kept >= 50:
             return ""

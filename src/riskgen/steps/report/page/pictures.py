@@ -15,7 +15,10 @@ CLOSE_SIDE, ALTERED_SIDE, GLANCE_SIDE = 256, 160, 96
 
 
 class Pictures(NamedTuple):
-    """As WebP. An image that was made from no other has only the first."""
+    """These are an image, its source and their difference, as WebP.
+
+    An image that was made from no other has only the first.
+    """
 
     picture: bytes
     source: bytes = b""
@@ -23,7 +26,7 @@ class Pictures(NamedTuple):
 
 
 class Photographer:
-    """Makes the pictures of some table rows."""
+    """A photographer makes the pictures of some table rows."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
         altered = "source_file" in rows and rows["source_file"].ne("").all()
@@ -31,7 +34,10 @@ class Photographer:
         self._sources = Images(pd.DataFrame({"file": rows["source_file"]})) if altered else None
 
     def pictures(self, position: int, close: bool) -> Pictures:
-        """`close` says that the reader is likely to study the image, not just glance at it."""
+        """Return one row's pictures.
+
+        `close` says that the reader is likely to study the image, not just glance at it.
+        """
         image = Image.fromarray(self._images[[position]][0])
         if self._sources is None:
             return Pictures(_webp(image, CLOSE_SIDE if close else GLANCE_SIDE, close))
@@ -49,12 +55,14 @@ def as_text(content: bytes) -> str:
 
 
 def heat_text(heat: np.ndarray) -> str:
-    """A map from 0 to 1 as bytes: its width, then its rows."""
+    """Encode a map from 0 to 1 as bytes in text: its width, then its rows."""
     return as_text(bytes([heat.shape[1]]) + (255 * heat).round().astype(np.uint8).tobytes())
 
 
 def _difference(source: Image.Image, result: Image.Image) -> Image.Image:
-    """Grey where nothing changed, and stretched so that the largest change is black or white.
+    """Draw the change from the source to the result.
+
+    It is grey where nothing changed, and stretched so that the largest change is black or white.
 
     It is taken before any compression, and sampled, since averaging would erase fine noise.
     """

@@ -25,7 +25,7 @@ SPLITS = {"train": "training", "val": "validation", REJECTED: "left out by you"}
 
 
 class Rate(NamedTuple):
-    """The errors among some images."""
+    """A rate counts the errors among some images."""
 
     name: str
     wrong: Selection
@@ -38,7 +38,7 @@ class Rate(NamedTuple):
 
 
 def real_table(model: jobs.Model, diagnosis: jobs.Diagnosis | None) -> pd.DataFrame:
-    """The real images that the model has answered."""
+    """Return the real images that the model has answered."""
     if diagnosis:
         return pd.read_parquet(diagnosis.images).reset_index(drop=True)
     answers = pd.read_parquet(model.predictions, columns=["id", "prediction"])
@@ -47,7 +47,10 @@ def real_table(model: jobs.Model, diagnosis: jobs.Diagnosis | None) -> pd.DataFr
 
 class Real:
     def __init__(self, name: str, job: jobs.Report, retrained: Path | None) -> None:
-        """`retrained` is the folder of the run whose answers are compared with the model's."""
+        """Read one model's answers on real images.
+
+        `retrained` is the folder of the run whose answers are compared with the model's.
+        """
         self.name, self._job, self._model = name, job, job.models[name]
         self.diagnosis = job.diagnoses.get(name)
         self.card = ClassifierCard.read(job.classifiers[name])
@@ -89,7 +92,10 @@ class Real:
 
     @property
     def only_test_labels_checked(self) -> bool:
-        """As with a judge that may have learnt the others by heart."""
+        """Tell whether only the test images' labels were checked.
+
+        That is so with a judge that may have learnt the others by heart.
+        """
         return not (self._checked & (self._rows["split"] != "test")).any()
 
     @property
@@ -99,7 +105,7 @@ class Real:
 
     @cached_property
     def classes(self) -> list[Rate]:
-        """From the one with the largest share of errors."""
+        """Return each class's error rate, from the highest."""
         shares = self._wrong[self._test].groupby(self._rows["label"]).mean()
         return [
             self._rate(self.names[k], "test", "wrong", label=k)
@@ -108,7 +114,10 @@ class Real:
 
     @cached_property
     def matrix(self) -> tuple[list[int], dict[int, list[Selection]]] | None:
-        """The answers, and for each label a cell for each answer. None where it is too large."""
+        """Return the confusion matrix, or None where it is too large.
+
+        It holds the answers, and for each label a cell for each answer.
+        """
         test = self._rows[self._test]
         labels, answers = sorted({*test["label"]}), sorted({*test["label"], *test["prediction"]})
         if len(answers) > MOST_IN_MATRIX:
@@ -128,7 +137,7 @@ class Real:
 
     @property
     def changes(self) -> list[tuple[Rate, Selection, Selection]]:
-        """Each class, and what retraining fixed and broke in it, from the one that changed most."""
+        """List each class, and what retraining fixed and broke in it, from the most changed."""
         moved = []
         for rate in self.classes:
             fixed, broke = (self.select(k, label=rate.wrong.filters["label"]) for k in MOVES)
@@ -219,7 +228,7 @@ class Real:
         )
 
     def _others(self, ids: pd.Series) -> dict[str, pd.Series]:
-        """The answers of the dataset's other models."""
+        """Return the answers of the dataset's other models."""
         found = {}
         for name, model in self._job.models.items():
             if name != self.name and model.data == self._model.data:

@@ -74,7 +74,7 @@ def _templates() -> Environment:
 
 
 def _modules() -> dict[str, str]:
-    """An import map, by which the scripts import each other inside one file."""
+    """Return an import map, by which the scripts import each other inside one file."""
     folder = files("riskgen.steps.report") / "templates" / "scripts"
     return {
         file.name.removesuffix(".js"): f"data:text/javascript;base64,{as_text(file.read_bytes())}"
@@ -83,6 +83,6 @@ def _modules() -> dict[str, str]:
 
 
 def _drawing(figure: Path) -> dict[str, Any]:
-    """The SVG beside a figure, whose text the browser draws in its own fonts."""
+    """Return the SVG beside a figure, whose text the browser draws in its own fonts."""
     content = figure.with_suffix(".svg").read_bytes()
     return {"url": f"data:image/svg+xml;base64,{as_text(content)}", "photos": b"<image" in content}

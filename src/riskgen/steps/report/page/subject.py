@@ -43,13 +43,13 @@ class Subject:
 
     @property
     def image_sets(self) -> list[ImageSet]:
-        """Those of its real images."""
+        """List the sets of the model's real images."""
         changed = [each.images for each in self.sweeps]
         return [self.real.images, *changed, *([self.hardening] if self.hardening else [])]
 
     @property
     def experiments(self) -> dict[str, list[Made]]:
-        """In each, the baselines come last."""
+        """Group the model's results by experiment, with the baselines last in each."""
         rows = sorted(self.made, key=lambda each: each.is_baseline)
         names = dict.fromkeys(each.result.experiment for each in self.made)
         return {name: [each for each in rows if each.result.experiment == name] for name in names}

@@ -27,7 +27,7 @@ UNMARKED = (
 
 
 def review_state(files: list[Path], root: Path) -> dict[str, Any]:
-    """What scripts/verdicts.js needs."""
+    """Return what scripts/verdicts.js needs."""
     applied = {
         f"{each.kind}/{each.image}": {
             "verdict": each.verdict,
@@ -58,7 +58,7 @@ def about_unmatched(job: jobs.Report, made: list[Made]) -> list[str]:
 
 
 def _identity(root: Path) -> str:
-    """The same for each run in this folder, and for no other study, whatever its name or path."""
+    """Return an id that each run in this folder shares, and no other study of any name or path."""
     if not (file := root / "work" / "report-id.txt").exists():
         write_text(file, secrets.token_hex(16))
     return fingerprint(file.read_text("utf-8"), root.resolve())[:16]

@@ -13,7 +13,7 @@ def say(sentence: str, *parts: object) -> Markup:
 
 
 def plain(sentence: Markup) -> str:
-    """On one line, with nothing that a terminal would act on."""
+    """Return a sentence as plain text on one line, with nothing that a terminal would act on."""
     return "".join(each for each in sentence.striptags() if each.isprintable())
 
 
@@ -36,7 +36,7 @@ def _as_text(part: object) -> Markup:
 
 
 def percent(share: float, decimals: int = 0) -> str:
-    """0% and 100% are kept for none and all."""
+    """Format a share as a percentage. 0% and 100% are kept for none and all."""
     step, shown = 10.0**-decimals, round(100 * share, decimals)
     if shown == 0 and share > 0:
         return f"<{step:.{decimals}f}%"
@@ -50,5 +50,5 @@ def counted(count: int, thing: str) -> str:
 
 
 def points(change: float) -> str:
-    """A change of a share, with its sign."""
+    """Format a change of a share in percentage points, with its sign."""
     return f"{100 * change:+.1f}".replace("-", "\N{MINUS SIGN}")
