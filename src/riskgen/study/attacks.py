@@ -26,7 +26,7 @@ PHOTO_SIDE = 56
 
 
 class Aimed(MethodSettings):
-    """An attack that can follow the gradients of several classifiers."""
+    """These are the settings of an attack that can follow the gradients of several classifiers."""
 
     other_targets: Names = Field([])
 
@@ -94,7 +94,10 @@ class Taigen(Aimed):
 
     @property
     def changes(self) -> dict[str, Any]:
-        """These name the images' folder, which the usual settings for photographs leave alone."""
+        """Return the values that are not the defaults.
+
+        These name the images' folder, which the usual settings for photographs leave alone.
+        """
         changes = super().changes
         own = {"warp_steps": self.warp_steps, "tiles": self.tiles}
         # Of our recipes, only `fast` has a fallback.
@@ -109,7 +112,10 @@ class Taigen(Aimed):
 
     @property
     def levels(self) -> list[int]:
-        """The paper's chain passes every level from t down. Ours samples the window."""
+        """List the noise levels to visit.
+
+        The paper's chain passes every level from t down. Ours samples the window.
+        """
         if not self.through_denoiser:
             return list(range(self.t, 0, -1))
         first, last = self.window

@@ -28,7 +28,7 @@ class Family:
 
 
 def other_backbones(needs: Collection[Ability] = (), path: str | None = None) -> str:
-    """What to use in place of a backbone that cannot be had, or is too slow on this machine."""
+    """Say what to use in place of a backbone that cannot be had, or is too slow on this machine."""
     kind = "unclip" if set(needs) - {"pixels"} else "ddpm"
     choices = (
         f"a compact one trained on your images (`train: {{kind: {kind}, dataset: NAME}}`), "
@@ -45,7 +45,7 @@ def part_config(folder: Path) -> dict[str, Any]:
 
 
 def own_defaults(folder: Path) -> dict[str, Any]:
-    """The `size` and `cfg` that a folder may bring in a sampling.json."""
+    """Return the `size` and `cfg` that a folder may bring in a sampling.json."""
     file = folder / "sampling.json"
     return json.loads(file.read_bytes()) if file.exists() else {}
 
@@ -77,7 +77,11 @@ def _is_unclip(folder: Path) -> bool:
 
 
 def _is_stable_diffusion(folder: Path) -> bool:
-    """Not its inpainting, upscaling or refining forms, nor one whose latents have an offset."""
+    """Tell whether a folder holds plain Stable Diffusion.
+
+    Its inpainting, upscaling and refining forms do not count, nor does one whose latents have an
+    offset.
+    """
     unet, vae = part_config(folder / "unet"), part_config(folder / "vae")
     return (
         unet.get("_class_name") == "UNet2DConditionModel"

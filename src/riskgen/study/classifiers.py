@@ -29,7 +29,7 @@ def is_onnx(file: str) -> bool:
 
 
 class HasForm:
-    """Takes apart a `model` that is written as FORM:NAME."""
+    """This mixin takes apart a `model` that is written as FORM:NAME."""
 
     model: str
 
@@ -91,7 +91,7 @@ class ClassifierSpec(Settings, HasForm):
     @model_validator(mode="wrap")
     @classmethod
     def _with_its_own_recipe(cls, given: Any, validate: Any) -> "ClassifierSpec":
-        """`train: {epochs: 3}` changes the recipe that suits the model, not a general one."""
+        """Make `train: {epochs: 3}` change the recipe that suits the model, not a general one."""
         train = given.get("train") if isinstance(given, dict) else None
         if isinstance(train, dict) and "recipe" not in train:
             recipe = validate(given | {"train": None}).default_recipe

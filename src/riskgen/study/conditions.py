@@ -18,7 +18,7 @@ SEVERITIES = 5
 
 
 def own_condition(name: str) -> tuple[Path, str] | None:
-    """The file and function of a condition that the user wrote."""
+    """Return the file and function of a condition that the user wrote, or None for one of ours."""
     found = re.match(OWN_FUNCTION, name)
     return (local(found[1]), found[2]) if found else None
 
@@ -68,7 +68,7 @@ class Conditions(MethodSettings):
 
     @property
     def departures(self) -> dict[str, tuple[Any, Any]]:
-        """It follows no publication."""
+        """Return no departures, since this method follows no publication."""
         return {}
 
     @property
@@ -76,5 +76,5 @@ class Conditions(MethodSettings):
         return 1 + self.severity * len(self.names)
 
     def shortened(self, defended: bool) -> tuple[dict[str, Any], float]:
-        """Every condition is still tried, as the user's own may fail."""
+        """Try only the lowest severity, but every condition, as the user's own may fail."""
         return {"severity": 1}, self.steps_an_image / (1 + len(self.names))

@@ -51,7 +51,10 @@ class Study(Compute):
 
     @property
     def diagnoses(self) -> bool:
-        """Whether every real image is looked into. A study that lays out tables is after those."""
+        """Tell whether every real image is looked into.
+
+        By default a study that lays out tables wants only those.
+        """
         return not self.tables if self.diagnose is None else self.diagnose
 
     @field_validator("downloads")

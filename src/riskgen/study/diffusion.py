@@ -52,7 +52,7 @@ class DiffusionSpec(Settings):
         return self
 
     def serving(self, methods: Iterable[Settings]) -> "DiffusionSpec":
-        """With its usual tiny autoencoder, if it names none and one of these would use it."""
+        """Add the usual tiny autoencoder, if none is named and one of `methods` would use it."""
         if self.tiny_autoencoder or not self.path or not any(map(previews, methods)):
             return self
         return self.model_copy(update={"tiny_autoencoder": usual_tiny_autoencoder(self.path)})

@@ -54,7 +54,7 @@ class Heading(Pick):
 
 
 def leaves(headings: list[Heading]) -> list[tuple[tuple[str, ...], Pick]]:
-    """Nested headings as one label path and one pick for each row or column."""
+    """Flatten nested headings into one label path and one pick for each row or column."""
     return [
         ((heading.label, *labels), heading.merged(pick))
         for heading in headings
@@ -74,7 +74,7 @@ class TableSpec(Pick):
         return [[self.merged(row).merged(c) for c in columns] for _, row in leaves(self.rows)]
 
     def of_lasting_failures(self) -> "TableSpec":
-        """The same layout, where each error rate counts only the failures that last."""
+        """Return the same layout, where each error rate counts only the failures that last."""
 
         def changed(pick: dict[str, Any]) -> dict[str, Any]:
             nested = {

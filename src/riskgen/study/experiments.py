@@ -59,13 +59,16 @@ class Retraining(Settings):
     @field_validator("train", mode="before")
     @classmethod
     def _as_given(cls, given: Any) -> Any:
-        """Without a `recipe`, these change the one that suits where training starts."""
+        """Keep only the keys that were given.
+
+        Without a `recipe`, they change the one that suits where training starts.
+        """
         given = {"recipe": given} if isinstance(given, str) else given or {}
         return Training.model_validate(given).model_dump(include=set(given))
 
 
 class MethodRow(Settings):
-    """One row of the tables: a method's name, and beside it that method's own settings."""
+    """A method row is one row of the tables: a method's name, and that method's own settings."""
 
     model_config = ConfigDict(extra="allow")
     method: str
@@ -84,20 +87,20 @@ class MethodRow(Settings):
 
     @property
     def file(self) -> Path | None:
-        """Where a user's own method is defined."""
+        """Return the file that defines a user's own method, or None for one of ours."""
         found = re.match(OWN_FUNCTION, self.method)
         return local(found[1]) if found else None
 
     @property
     def loss(self) -> tuple[Path, str] | None:
-        """The file and name of a user's own loss for RiskyDiff."""
+        """Return the file and name of a user's own loss for RiskyDiff."""
         given = not self.file and (self.model_extra or {}).get("loss")
         found = re.match(OWN_FUNCTION, given or "")
         return (local(found[1]), found[2]) if found else None
 
     @property
     def own_files(self) -> list[Path]:
-        """The user's files that hold its method, its loss or its conditions."""
+        """List the user's files that hold the row's method, its loss or its conditions."""
         files = [self.file, self.loss and self.loss[0]]
         if isinstance(settings := self.settings, Conditions):
             files += settings.own_files
@@ -105,7 +108,10 @@ class MethodRow(Settings):
 
     @property
     def recipe(self) -> str | None:
-        """A user's method takes only its sampling steps from one, so it goes by none."""
+        """Return the recipe's name.
+
+        A user's method takes only its sampling steps from one, so it goes by none.
+        """
         return None if self.file else self.settings.model_dump().get("recipe")
 
     @property
@@ -122,7 +128,7 @@ class MethodRow(Settings):
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """Those that it may start from, by preference. The backbone decides among them."""
+        """List the sources that the row may start from, by preference. The backbone decides."""
         return (source,) if (source := self.settings.wanted_source) else self.info.sources
 
     @property
@@ -135,7 +141,7 @@ class MethodRow(Settings):
 
     @property
     def resolved(self) -> "MethodRow":
-        """With every value of its recipe written out."""
+        """Return the row with every value of its recipe written out."""
         return self.changed(**self.settings.model_dump())
 
     def changed(self, **settings: Any) -> "MethodRow":
@@ -187,7 +193,7 @@ class Experiment(Settings):
         return "generate" if self.per_category else "attack"
 
     def control_of(self, name: str, among: Iterable[str]) -> str | None:
-        """The row that is this one with guidance off: same sampler, same settings."""
+        """Name the row that is this one with guidance off: same sampler, same settings."""
         row = self.methods[name]
         for other in (each for each in among if self.methods[each].method == row.info.control):
             theirs = self.methods[other].settings.shared_with_control
@@ -201,7 +207,7 @@ class Experiment(Settings):
 
 
 def _sweep(name: str, row: Any) -> Iterable[tuple[str, Any]]:
-    """A row for each combination of listed values, named like `riskydiff scale=5`."""
+    """Return a row for each combination of listed values, named like `riskydiff scale=5`."""
     if not isinstance(row, dict | None):
         return [(name, row)]
     row = {"method": name} | (row or {})

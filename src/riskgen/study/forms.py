@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Form:
-    """A row holds all that code outside its builder needs to know about a form."""
+    """A form holds all that code outside its builder needs to know about one kind of `model`."""
 
     # As module:function in riskgen.models. It takes a `Network`, and returns a module and what
     # that declares.
@@ -29,12 +29,18 @@ class Form:
 
     @property
     def is_program(self) -> bool:
-        """A program is the user's own code. It declares no preprocessing, and may do anything."""
+        """Tell whether the model is the user's own code.
+
+        That declares no preprocessing, and may do anything.
+        """
         return self.names in ("file", "function")
 
     @property
     def runs_source(self) -> bool:
-        """A function in the user's source may import other files, and load its own weights."""
+        """Tell whether it is a function in the user's source.
+
+        That may import other files, and load its own weights.
+        """
         return self.names == "function"
 
     @property

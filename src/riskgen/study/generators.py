@@ -27,7 +27,7 @@ QUICK_REVISION = 1
 
 
 class Sampling(MethodSettings):
-    """What all methods that sample from a backbone share."""
+    """These are the settings that all methods that sample from a backbone share."""
 
     diffusion: str | None = None
     steps: Steps | None = 20

@@ -1,4 +1,4 @@
-"""The most images that each stage takes. The estimate of a run's time counts with them too."""
+"""The most images that each step takes. The estimate of a run's time counts with them too."""
 
 # A judge is only measured on these, and this many pin its accuracy to about a point.
 JUDGE_TEST_IMAGES = 2000

@@ -30,7 +30,7 @@ def study_schema() -> Schema:
 
 
 def _as_row(settings: Schema) -> None:
-    """A list of values is a sweep."""
+    """Let each setting in a schema take a list of values too, which is a sweep."""
     swept = {
         key: {"anyOf": [value, {"type": "array", "items": value}]}
         for key, value in settings["properties"].items()
@@ -39,7 +39,10 @@ def _as_row(settings: Schema) -> None:
 
 
 def _methods() -> Schema:
-    """A row's settings are those of its `method`, or without one, of its name."""
+    """Return the schema of `methods`.
+
+    A row's settings are those of its `method`, or without one, of its name.
+    """
     rows = {name: {"$ref": f"#/$defs/{each.settings.__name__}"} for name, each in METHODS.items()}
     named = {"type": "object", "required": ["method"]}
     by_method = [

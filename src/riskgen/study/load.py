@@ -1,4 +1,4 @@
-"""From YAML to a study in which every name refers to something."""
+"""Loads a YAML file as a study in which every name refers to something."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,7 +17,10 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class _NoRepeats(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, which would drop a method without a word."""
+    """This loader refuses a repeated key.
+
+    PyYAML keeps the last of two equal keys, which would drop a method without a word.
+    """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -90,7 +93,7 @@ def load_study(config: Mapping[str, Any]) -> Study:
 
 
 def choose(name: str | None, among: Collection[str], place: str) -> str:
-    """The named entry, or the only one if none is named."""
+    """Return the named entry, or the only one if none is named."""
     if name is None and len(among) == 1:
         return next(iter(among))
     if name is None:

@@ -31,7 +31,7 @@ Budget = Annotated[NonNegative, AfterValidator(_within_the_pixel_range)]
 
 
 class Choosing(Settings):
-    """How a generator's source chooses what each sample starts from."""
+    """This says how a generator's source chooses what each sample starts from."""
 
     predictor: str | None = None  # the kind of error predictor, where it screens
     max_draws: int = 1
@@ -47,32 +47,32 @@ class MethodSettings(Settings):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What tells its images apart: every value as it is used, defaults included."""
+        """Return what tells its images apart: every value as it is used, defaults included."""
         return self.model_dump(exclude={"recipe"})
 
     @property
     def changes(self) -> dict[str, Any]:
-        """The values that are not the defaults, which are the publication's."""
+        """Return the values that are not the defaults, which are the publication's."""
         return self.model_dump(exclude={"recipe"}, exclude_defaults=True)
 
     @property
     def departures(self) -> dict[str, tuple[Any, Any]]:
-        """Each setting that differs from the publication's: ours, then the published one."""
+        """Return each setting that differs from the publication's: ours, then the published one."""
         ours = self.model_dump(exclude={"recipe", "diffusion"}, exclude_defaults=True)
         published = {key: field.default for key, field in type(self).model_fields.items()}
         return {key: (value, published.get(key)) for key, value in ours.items()}
 
     def revision(self, size: tuple[int, int]) -> int:
-        """Added to an attack's version, when only its images of this size have changed."""
+        """Return what to add to an attack's version, when only images of this size changed."""
         return 0
 
     def purifications(self) -> int:
-        """How often an attack through the purifier calls it for one image, at most."""
+        """Return how often an attack through the purifier calls it for one image, at most."""
         return 0
 
     @property
     def uses_target(self) -> bool:
-        """False when every target would get the same images."""
+        """Tell whether the images depend on the target, rather than being the same for all."""
         return True
 
     @property
@@ -81,12 +81,12 @@ class MethodSettings(Settings):
 
     @property
     def wanted_source(self) -> str | None:
-        """The source that the study names or implies, if it does."""
+        """Return the source that the study names or implies, if it does."""
         return None
 
     @property
     def needs_text(self) -> bool:
-        """Whether it uses the categories' embeddings, which may take a download."""
+        """Tell whether the method uses the categories' embeddings, which may take a download."""
         return False
 
     @property
@@ -99,7 +99,7 @@ class MethodSettings(Settings):
 
     @property
     def also_aims_at(self) -> list[str]:
-        """The study's classifiers that guide it besides its target."""
+        """List the study's classifiers that guide the method besides its target."""
         return []
 
     @property
@@ -108,11 +108,11 @@ class MethodSettings(Settings):
 
     @property
     def shared_with_control(self) -> dict[str, Any]:
-        """The settings that a control must have too, to be the same run with guidance off."""
+        """Return the settings that a control must share, to be the same run with guidance off."""
         return {}
 
     def shortened(self, defended: bool) -> tuple[dict[str, Any], float]:
-        """Changes that make a quick trial, and how many times longer the whole takes."""
+        """Return the changes that make a quick trial, and how many times longer the whole takes."""
         values = self.model_dump()
         changes = {key: min(values[key], SHORT) for key in REPEATS if values.get(key)}
         if defended:
@@ -122,10 +122,10 @@ class MethodSettings(Settings):
 
     @property
     def steps_an_image(self) -> float:
-        """Roughly how often it calls its networks for one image: a guess at its time."""
+        """Guess how often the method calls its networks for one image, as a measure of its time."""
         return SHORT * self.shortened(defended=False)[1]
 
     def in_miniature(self) -> dict[str, Any]:
-        """Changes that suit the demo's backbones and a few seconds."""
+        """Return the changes that suit the demo's backbones and a few seconds."""
         values = self.model_dump()
         return {key: min(values[key], most) for key, most in REPEATS.items() if values.get(key)}

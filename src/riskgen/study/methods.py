@@ -16,7 +16,10 @@ from riskgen.study.sources import SOURCES
 
 
 class OwnMethod(MethodSettings):
-    """A function in the user's file. Keys that are not these are that function's own."""
+    """These are the settings of a function in the user's file.
+
+    Other keys are that function's own.
+    """
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(number_if_one)]]
@@ -37,7 +40,10 @@ class OwnMethod(MethodSettings):
 
 
 class OwnGenerator(OwnMethod, generators.Unguided):
-    """On a backbone, it starts from the embeddings and the settings that `unguided` has."""
+    """These are the settings of a user's generator.
+
+    On a backbone, it starts from the embeddings and the settings that `unguided` has.
+    """
 
     model_config = ConfigDict(extra="allow")
     text_embeds: bool = False
@@ -102,7 +108,7 @@ METHODS = {
 
 
 def own_method(name: str, generates: bool, has_backbone: bool) -> Method:
-    """For `python:FILE:FUNCTION`, which planning must not import."""
+    """Return the registry row for `python:FILE:FUNCTION`, which planning must not import."""
     if not generates:
         return (_on_a_ddpm if has_backbone else Method)(name, OwnMethod)
     if has_backbone:

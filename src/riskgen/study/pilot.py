@@ -11,7 +11,7 @@ IMAGES_IF_SMALL, IMAGES_IF_LARGE, MOST_TRIALS = 64, 24, 5
 
 
 def most_pilot_images(row: MethodRow) -> int:
-    """Over all trials, whatever the backbone."""
+    """Return the most images that a pilot makes over all trials, whatever the backbone."""
     return MOST_TRIALS * (row.settings.model_dump()["pilot_images"] or IMAGES_IF_SMALL)
 
 

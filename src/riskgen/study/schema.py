@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 
 
 def local(path: str) -> Path:
-    """A path as a shell reads it: `~nobody` stays as it is."""
+    """Expand a path as a shell does: `~nobody` stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises)
 
 
@@ -33,7 +33,7 @@ def _as_number(value: Any) -> Any:
 
 
 def number_if_one(value: Any) -> Any:
-    """For a setting whose type we do not know."""
+    """Read a text as a number if it spells one, for a setting whose type we do not know."""
     spelled = isinstance(value, str) and re.fullmatch(r"[+-]?[\d.]+(e[+-]?\d+|/\d+)", value)
     return _as_number(value) if spelled else value
 
@@ -47,7 +47,7 @@ def _as_pair(value: Any) -> Any:
 
 
 def written_as(*types: str, **more: Any) -> WithJsonSchema:
-    """What a file may hold for a value, where that is more than the value's own type."""
+    """Tell the schema what a file may hold for a value, where that is more than its own type."""
     return WithJsonSchema({"type": list(types), **more})
 
 
@@ -71,7 +71,7 @@ Channels = Annotated[list[Value], BeforeValidator(_as_list), written_as("number"
 
 
 class Settings(BaseModel):
-    """Refuses unknown keys by name, and fills in the named recipe's values."""
+    """Settings refuse unknown keys by name, and fill in the named recipe's values."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, extra="forbid")
 

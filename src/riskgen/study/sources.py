@@ -24,5 +24,5 @@ SOURCES = {
 
 
 def first_possible(sources: Sequence[str], offers: Collection[Ability]) -> str:
-    """The first of a method's sources that its backbone can start from."""
+    """Return the first of a method's sources that its backbone can start from."""
     return next(name for name in sources if SOURCES[name].needs in (None, *offers))

@@ -21,7 +21,7 @@ WITHOUT_ONE = (
 
 
 def usual_tiny_autoencoder(path: str) -> str | None:
-    """For a folder, by its autoencoder. For a hub id, by its name."""
+    """Name a backbone's tiny autoencoder: a folder's by its autoencoder, a hub id's by its name."""
     if not local(path).exists():
         return next((tiny for name, tiny in BY_NAME.items() if re.fullmatch(name, path)), None)
     vae = part_config(local(path) / "vae")
