@@ -41,7 +41,7 @@ def augmented(images: Tensor, kind: Augment) -> Tensor:
 
 
 def with_destroyed(images: Tensor, labels: Tensor, no_class: int) -> tuple[Tensor, Tensor]:
-    """The batch, and a few more images that show nothing: smooth blots, pixel noise or both."""
+    """Add a few images that show nothing to the batch: smooth blots, pixel noise or both."""
     chosen = images[: math.ceil(len(images) / DESTROYED_ONE_IN)]
     pixels, size = chosen.flatten(2), chosen.shape[2:]
     order = torch.randperm(pixels.shape[2], device=images.device)
@@ -53,7 +53,7 @@ def with_destroyed(images: Tensor, labels: Tensor, no_class: int) -> tuple[Tenso
 
 
 def _domainbed(images: Tensor) -> Tensor:
-    """Go image by image, since torchvision would draw once for a whole batch."""
+    """Apply DomainBed's augmentation image by image, as torchvision draws once for a batch."""
     from torchvision.transforms import v2
 
     transform = v2.Compose(
@@ -68,7 +68,7 @@ def _domainbed(images: Tensor) -> Tensor:
 
 
 def _grainy(images: Tensor) -> Tensor:
-    """Half the images get signs, fine or coarse, like those that a bounded attack adds."""
+    """Add signs to half the images, fine or coarse, like those that a bounded attack adds."""
     noise = torch.randn_like(images)
     coarse = noise + 3 * F.avg_pool2d(noise, 3, 1, 1)
     signs = noise.where(per_image(_uniform(images) < 0.5), coarse).sign()
@@ -93,7 +93,10 @@ def _rotated(images: Tensor, angles: Tensor) -> Tensor:
 
 
 def _zoomed(images: Tensor) -> Tensor:
-    """A part of each picture. Never mirrored, since left and right may tell classes apart."""
+    """Zoom into a part of each picture.
+
+    Never mirror, since left and right may tell classes apart.
+    """
     kept = 1 - MOST_CUT * _uniform(images)[:, None]
 
     def places(side: int) -> Tensor:

@@ -192,7 +192,7 @@ def _train_autoencoder(trainer: _Trainer, vae: AutoencoderKL, steps: int) -> Non
 def _train_latent_unet(
     trainer: _Trainer, unet: nn.Module, latents: Tensor, embeds: Tensor, states: Tensor, steps: int
 ) -> None:
-    """`states` holds each category's text encoding, then the empty prompt's."""
+    """Train the U-Net. `states` holds each category's text encoding, then the empty prompt's."""
     scheduler = DDPMScheduler(**LATENT_SCHEDULE)
     level_zero = get_timestep_embedding(
         torch.zeros(1, device=trainer.device), compact.EMBED_WIDTH, True, downscale_freq_shift=0

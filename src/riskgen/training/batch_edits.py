@@ -14,20 +14,22 @@ def grey(images: Tensor) -> Tensor:
 
 
 def blended(images: Tensor, plain: Tensor, amounts: Tensor) -> Tensor:
-    """Moved away from `plain` by that share of the distance, or towards it if negative."""
+    """Move images away from `plain` by that share of the distance, or towards it if negative."""
     amounts = per_image(amounts)
     return (images * (1 + amounts)).sub_(plain * amounts).clamp_(0, 1)
 
 
 def sampled(images: Tensor, across: Tensor, down: Tensor) -> Tensor:
-    """At these columns and rows of each image, which run from -1 at one edge to 1 at the other."""
+    """Read each image at these columns and rows, from -1 at one edge to 1 at the other."""
     grid = torch.stack(torch.broadcast_tensors(across[:, None], down[:, :, None]), 3)
     return F.grid_sample(images, grid, align_corners=False)
 
 
 def warped(images: Tensor, entries: Tensor, mode: str = "bilinear") -> Tensor:
-    """`entries` (N, 6) are of the affine map from a result's places to its image's, in the units
-    of `sampled`. What lies outside the image is black.
+    """Warp each image by an affine map.
+
+    `entries` (N, 6) are of the map from a result's places to its image's, in the units of
+    `sampled`. What lies outside the image is black.
     """
     grid = F.affine_grid(entries.view(-1, 2, 3), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, mode, align_corners=False)

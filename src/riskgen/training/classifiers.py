@@ -41,7 +41,7 @@ def train_classifier(
     alter: Callable[[Tensor], Tensor] | None = None,
     file_size: tuple[int, int] | None = None,
 ) -> None:
-    """Added images change what is trained on, not for how many steps.
+    """Train a classifier on `rows`. Added images change what is trained on, not for how many steps.
 
     With `no_class`, destroyed images are mixed in under that label. `soft_labels` are for `rows`.
     Training keeps the `balance` between the classes that some model has.
@@ -126,7 +126,10 @@ def train_classifier(
 
 
 def trains_in_bfloat16(classifier: Classifier, hardware: Hardware) -> bool:
-    """It would round a confident probability to 1, and an exported graph checks its types."""
+    """Tell whether to train in bfloat16.
+
+    It would round a confident probability to 1, and an exported graph checks its types.
+    """
     suits = not (classifier.conventions.probabilities or isinstance(classifier.network, Exported))
     return suits and hardware.device.type != "mps" and hardware.dtype(classifier) == torch.bfloat16
 

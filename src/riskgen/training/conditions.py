@@ -22,12 +22,12 @@ from riskgen.runtime.user_code import load_python
 from riskgen.study.conditions import SEVERITIES, own_condition
 
 Condition = Callable[[Tensor, float, Generator], Tensor]
-# The chances that a training image gets no condition, one, or two.
+# The probabilities that a training image gets no condition, one, or two.
 HOW_MANY = (0.4, 0.3, 0.3)
 
 
 def light(image: Tensor, strength: float, random: Generator) -> Tensor:
-    """Up to three stops too dark, or a stop and a half too bright."""
+    """Make the image up to three stops too dark, or a stop and a half too bright."""
     return vision.adjust_brightness(image, 2 ** (strength * random.choice([-3, 1.5])))
 
 
@@ -41,7 +41,7 @@ def contrast(image: Tensor, strength: float, random: Generator) -> Tensor:
 
 
 def defocus(image: Tensor, strength: float, random: Generator) -> Tensor:
-    """A lens spreads each point into a disc."""
+    """Spread each point into a disc, as a lens does."""
     radius = 0.04 * strength * _side(image)
     offsets = torch.arange(-math.ceil(radius), math.ceil(radius) + 1, device=image.device)
     disc = (radius + 0.5 - torch.hypot(offsets[:, None].float(), offsets.float())).clamp(0, 1)
@@ -75,14 +75,14 @@ def tilt(image: Tensor, strength: float, random: Generator) -> Tensor:
 
 
 def framing(image: Tensor, strength: float, random: Generator) -> Tensor:
-    """Nearer or further, and off centre."""
+    """Move the picture nearer or further, and off centre."""
     zoom, direction = 2 ** (strength * random.choice([-1, 1])), random.uniform(0, 2 * math.pi)
     away = 0.2 * strength * _side(image)
     return _moved(image, zoom=zoom, shift=(away * math.cos(direction), away * math.sin(direction)))
 
 
 def occlusion(image: Tensor, strength: float, random: Generator) -> Tensor:
-    """A plain patch hides up to a third of the picture."""
+    """Hide up to a third of the picture behind a plain patch."""
     sides = np.array(image.shape[1:])
     size = np.ceil(sides * math.sqrt(strength / 3)).astype(int)
     corner = (random.random(2) * (sides - size)).astype(int)
@@ -91,7 +91,7 @@ def occlusion(image: Tensor, strength: float, random: Generator) -> Tensor:
 
 
 def dirt(image: Tensor, strength: float, random: Generator) -> Tensor:
-    """Smudges and specks on the lens, pale or dark, over up to a third of it."""
+    """Put smudges and specks on the lens, pale or dark, over up to a third of it."""
 
     def draw(shape: list[int], **_: object) -> Tensor:
         return torch.from_numpy(random.random(tuple(shape), np.float32))
@@ -105,7 +105,7 @@ def dirt(image: Tensor, strength: float, random: Generator) -> Tensor:
 
 
 def changed(image: Tensor, name: str, strength: float, random: Generator) -> Tensor:
-    """The image under one of ours, or under the user's `python:FILE:FUNCTION`."""
+    """Return the image under one of our conditions, or the user's `python:FILE:FUNCTION`."""
     own = own_condition(name)
     condition: Condition = _loaded(*own) if own else globals()[name]
     result = condition(image.clone() if own else image, strength, random)
@@ -115,7 +115,7 @@ def changed(image: Tensor, name: str, strength: float, random: Generator) -> Ten
 
 
 def changed_at_random(images: Tensor, severities: dict[str, int]) -> Tensor:
-    """For training: most images get one or two conditions, each up to its given severity."""
+    """Give most training images one or two conditions, each up to its given severity."""
     random, names = np.random.default_rng(int(torch.randint(2**62, ()))), list(severities)
 
     def one(image: Tensor) -> Tensor:
@@ -138,7 +138,10 @@ def _side(image: Tensor) -> int:
 def _moved(
     image: Tensor, degrees: float = 0, zoom: float = 1, shift: tuple[float, float] = (0, 0)
 ) -> Tensor:
-    """What comes into view is the picture mirrored, since black corners would be a change too."""
+    """Turn, zoom and shift an image.
+
+    What comes into view is the picture mirrored, since black corners would be a change too.
+    """
     centre = torch.tensor([[image.shape[2] - 1, image.shape[1] - 1]]) / 2
     matrix = kornia.geometry.get_rotation_matrix2d(
         centre, torch.tensor([float(degrees)]), torch.full((1, 2), float(zoom))

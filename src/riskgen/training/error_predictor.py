@@ -21,7 +21,10 @@ def network(kind: str, width: int) -> nn.Module:
 
 
 def fit_error_predictor(embeds: Tensor, wrong: Tensor, kind: str, seed: int) -> nn.Module | None:
-    """None when the classifier is always right or always wrong: there is nothing to tell apart."""
+    """Fit a network that tells from an embedding whether the classifier errs.
+
+    Return None when the classifier is always right or always wrong: there is nothing to tell apart.
+    """
     if wrong.all() or not wrong.any():
         return None
     torch.manual_seed(seed)

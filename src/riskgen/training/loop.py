@@ -125,7 +125,7 @@ def _optimizer(model: nn.Module, recipe: Training) -> torch.optim.Optimizer:
 
 
 def _draw_epoch(groups: list[np.ndarray], steps: int, batch_size: int) -> np.ndarray:
-    """Example numbers, a row per step. Each group is reshuffled whenever it runs out."""
+    """Draw example numbers, a row per step. Each group is reshuffled whenever it runs out."""
     columns = []
     for group in groups:
         size = min(batch_size, len(group))
@@ -145,7 +145,7 @@ def _batches(
 
 
 def read_ahead(read: Callable[[list[int]], Any], batches: list[list[int]]) -> Iterator[Any]:
-    """Like `map`, but the next batch is read while the caller works on this one."""
+    """Act like `map`, but read the next batch while the caller works on this one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(read, batches[0])
         for batch in batches[1:]:

@@ -1,4 +1,4 @@
-"""Reading the pictures that a classifier trains on."""
+"""Reads the pictures that a classifier trains on."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +22,7 @@ class Read(NamedTuple):
 
 
 class Pictures:
-    """Framed as the model frames them, except for real ones of `file_size`, which stay as they are.
+    """This reader frames pictures as the model does, but leaves real ones of `file_size` alone.
 
     The rows from `made_from` on are a method's images.
     """
@@ -49,5 +49,8 @@ class Pictures:
 
 
 def _framed_once(view: View, image: Image.Image) -> np.ndarray:
-    """A method's image of the model's own size is framed already, and was scored as it is."""
+    """Frame an image, unless it has the model's own size.
+
+    A method's image of that size is framed already, and was scored as it is.
+    """
     return np.asarray(image) if (image.height, image.width) == view.size else view(image)

@@ -33,8 +33,9 @@ def trivially_augmented(images: Tensor) -> Tensor:
 
 
 def draw(count: int) -> tuple[Tensor, Tensor]:
-    """Each image's place in `CHANGES`, and its strength from -1 to 1. They stay on the host, so
-    that sorting the images by change does not wait for the device.
+    """Draw each image's place in `CHANGES`, and its strength from -1 to 1.
+
+    They stay on the host, so that sorting the images by change does not wait for the device.
     """
     strengths = torch.randint(STRENGTHS, (count,)) / (STRENGTHS - 1)
     return torch.randint(len(CHANGES), (count,)), strengths * (2 * torch.randint(2, (count,)) - 1)
@@ -56,7 +57,10 @@ def applied(images: Tensor, changes: Tensor, strengths: Tensor) -> Tensor:
 
 
 def _moves(changes: Tensor, strengths: Tensor, height: int, width: int) -> Tensor:
-    """For `warped`. Shears are about the top left corner, and turns about the centre."""
+    """Return the affine maps for `warped`.
+
+    Shears are about the top left corner, and turns about the centre.
+    """
     amounts = F.one_hot(changes, len(MOVES)) * strengths[:, None]
     shear_x, shear_y = MOST_FACTOR * amounts[:, :2].T
     right, down = (MOST_PIXELS * amounts[:, 2:4].T).trunc()
@@ -68,7 +72,7 @@ def _moves(changes: Tensor, strengths: Tensor, height: int, width: int) -> Tenso
 
 
 def _smoothed(images: Tensor) -> Tensor:
-    """Pillow's SMOOTH filter, which leaves the outermost pixels as they are."""
+    """Apply Pillow's SMOOTH filter, which leaves the outermost pixels as they are."""
     inner = 9 / 13 * (F.avg_pool2d(images, 3, 1) - images[:, :, 1:-1, 1:-1])
     return images + F.pad(inner, (1, 1, 1, 1))
 
