@@ -1,1 +1,1 @@
-"""Between Snakemake and the package. Imports no torch."""
+"""Connects Snakemake with the package. Imports no torch."""

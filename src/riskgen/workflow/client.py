@@ -18,7 +18,7 @@ TAKEN = b"+"
 
 
 class Request(NamedTuple):
-    """One job's command line, and when it was given."""
+    """A request holds one job's command line, and when it was given."""
 
     study: str
     output: str

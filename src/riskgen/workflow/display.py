@@ -68,7 +68,10 @@ class Bars:
 
 
 def display_for(has_the_terminal: bool, coloured: bool) -> Lines | Bars:
-    """Bars would be torn up by Snakemake's own output."""
+    """Return bars for a terminal that is ours alone, and otherwise lines.
+
+    Bars would be torn up by Snakemake's own output.
+    """
     console = Console(stderr=True, no_color=None if coloured else True)
     live = has_the_terminal and sys.stderr.isatty() and console.is_interactive
     return Bars(console) if live else Lines()

@@ -1,4 +1,4 @@
-"""A study's downloads as a whole: their sizes beforehand, and a cache that was cleared."""
+"""Announces the sizes of a study's downloads, and refills a cache that was cleared."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -48,7 +48,7 @@ def download_sizes(graph: Graph, targets: Iterable[Path]) -> str:
 
 
 def provide(graph: Graph, output: Path) -> Path:
-    """Download it, or refill the cache behind it."""
+    """Download an output, or refill the cache behind it."""
     with _advised(graph, output):
         if not output.exists():
             run_job(_job(graph, output), output, Compute())
@@ -75,7 +75,10 @@ def prepare_downloads(graph: Graph, pending: set[Path], keep_going: bool) -> Non
 
 
 def hide_former_tokens(folder: Folder) -> None:
-    """Earlier releases wrote whole addresses into their snapshots of the study."""
+    """Remove the tokens from old snapshots.
+
+    Earlier releases wrote whole addresses into their snapshots of the study.
+    """
     for file in folder.snapshots.glob("[!.]*.json"):
         with suppress(ValueError):
             if (hidden := hide_tokens(config := json.loads(file.read_bytes()))) != config:
@@ -90,7 +93,7 @@ def _job(graph: Graph, output: Path) -> jobs.Download:
 
 @contextmanager
 def _advised(graph: Graph, output: Path) -> Iterator[None]:
-    """Adds what to use instead to the failure of a backbone's download."""
+    """Add what to use instead to the failure of a backbone's download."""
     try:
         yield
     except UserError as error:

@@ -1,4 +1,4 @@
-"""The start and the end of a run."""
+"""Holds the hooks that Snakemake calls at the start and the end of a run."""
 
 import atexit
 import os

@@ -8,7 +8,10 @@ from riskgen.workflow.status import Agenda, Folder
 
 
 def last_study(folder: Folder) -> Study | None:
-    """None if no run left one, or if that run was started from another working folder."""
+    """Return the study of the last run.
+
+    It is None if no run left one, or if that run was started from another working folder.
+    """
     if not folder.agenda.exists():
         return None
     snapshot = Agenda.model_validate_json(folder.agenda.read_bytes()).study

@@ -20,7 +20,7 @@ class LogHandler(LogHandlerBase):
 
     @property
     def writes_to_stream(self) -> bool:
-        """Where it does not, Snakemake writes to the terminal as it always does."""
+        """Tell whether this handler has the terminal. If not, Snakemake writes there as usual."""
         asked = self.common_settings
         details = asked.verbose or asked.printshellcmds or asked.debug_dag or asked.show_failed_logs
         return not (asked.dryrun or details)

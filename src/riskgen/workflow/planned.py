@@ -46,7 +46,7 @@ def stop(message: object) -> NoReturn:
 
 
 class PlannedStudy:
-    """A study's jobs, as one Snakemake process sees them."""
+    """A planned study holds a study's jobs, as one Snakemake process sees them."""
 
     def __init__(self, snakemake: Snakemake, config: dict[str, Any]) -> None:
         self.snakemake, self._config = snakemake, config
@@ -71,7 +71,7 @@ class PlannedStudy:
         return file
 
     def _plan_again(self) -> Plan:
-        """This runs for every job on a cluster, and checks nothing."""
+        """Plan the study without any checks, since this runs for every job on a cluster."""
         if snapshot := os.environ.get(SNAPSHOT):
             self._config.clear()
             self._config.update(json.loads(Path(snapshot).read_bytes()))
@@ -88,7 +88,10 @@ class PlannedStudy:
         return plan
 
     def _read_as_written(self) -> None:
-        """Snakemake has read the study already, and made the number 1.1 of a name like 1.10."""
+        """Read the study file again as it was written.
+
+        Snakemake has read the study already, and made the number 1.1 of a name like 1.10.
+        """
         from snakemake.utils import update_config
 
         config, words = self._config, self.snakemake.typed_words
@@ -180,7 +183,10 @@ class Directives:
         return min(wanted, self._default("max_minutes", wildcards) or wanted)
 
     def one_gpu(self, wildcards: Any) -> int:
-        """The plugin would send --gpus beside --gres, and SLURM takes a card in one way only."""
+        """Return how many GPUs to ask for, which is none where a gres asks for the card.
+
+        The plugin would send --gpus beside --gres, and SLURM takes a card in one way only.
+        """
         if self._requests.on_cluster() and is_card(self._default("gpu_gres", wildcards)):
             if self._default("gpu_type", wildcards):
                 stop("Give either `gpu_type` or `gpu_gres`. A gres holds its type: gpu:a100:1.")

@@ -17,7 +17,10 @@ USUAL_RATE_LIMIT = (100, 1)  # jobs, in seconds
 
 
 class Snakemake:
-    """Wraps the `workflow` object of a Snakefile. Make it while that Snakefile is being read."""
+    """This wraps the `workflow` object of a Snakefile.
+
+    Make it while that Snakefile is being read.
+    """
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
@@ -26,12 +29,18 @@ class Snakemake:
 
     @property
     def is_main_process(self) -> bool:
-        """A job on a cluster reads the Snakefile again, in a process that is not the main one."""
+        """Tell whether this is the run's main process.
+
+        A job on a cluster reads the Snakefile again, in a process that is not the main one.
+        """
         return self._workflow.is_main_process
 
     @property
     def typed_words(self) -> list[str]:
-        """Snakemake has not parsed its targets when it reads the Snakefile, so these stand in."""
+        """Return the command line's words.
+
+        Snakemake has not parsed its targets when it reads the Snakefile, so these stand in.
+        """
         return sys.argv[1:]
 
     @property
@@ -49,14 +58,17 @@ class Snakemake:
 
     @property
     def on_cluster(self) -> bool:
-        """This is known only once the Snakefile has been read. A dry run with `--jobs` counts."""
+        """Tell whether jobs go to a cluster.
+
+        This is known only once the Snakefile has been read. A dry run with `--jobs` counts.
+        """
         workflow = self._workflow
         rehearsed = workflow.dryrun and workflow.nodes
         return bool(workflow.non_local_exec or workflow.remote_exec or rehearsed)
 
     @property
     def deploys_software(self) -> bool:
-        """Whether jobs run in conda environments or containers, with another Python than this."""
+        """Tell whether jobs run in conda environments or containers, and so with another Python."""
         methods = map(str, self._workflow.deployment_settings.deployment_method)
         return bool({"conda", "apptainer"}.intersection(methods))
 
@@ -95,7 +107,9 @@ class Snakemake:
         return given.evaluate(wildcards, **job, async_run=self._workflow.async_run).value
 
     def drop_usual_rate_limit(self) -> None:
-        """With a limit, each job that ends leaves a timer that wakes the scheduler every second for
+        """Remove Snakemake's default limit on the rate of jobs.
+
+        With a limit, each job that ends leaves a timer that wakes the scheduler every second for
         the rest of the run. Snakemake has no option for none, and no run of ours nears its default.
         """
         limit = self._workflow.scheduler.job_rate_limiter
@@ -104,7 +118,10 @@ class Snakemake:
 
     @property
     def came_to_run_jobs(self) -> bool:
-        """Whether it has chosen the jobs to run, though there may be none and then no hook runs."""
+        """Tell whether Snakemake has chosen the jobs to run.
+
+        There may be none, and then no hook runs.
+        """
         return self._workflow.scheduler is not None and not self.is_dry_run
 
     @property

@@ -78,7 +78,10 @@ def out_of_date(graph: Graph, pending: set[Path]) -> set[Path]:
 
 
 def _is_true(manifest: Path) -> bool:
-    """Snakemake does not track the images themselves."""
+    """Tell whether a manifest's images are as it lists them.
+
+    Snakemake does not track the images themselves.
+    """
     try:
         written = manifest.stat().st_mtime_ns
         rows = pq.ParquetFile(manifest).read(["file", "bytes", "sha256"]).to_pylist()

@@ -43,7 +43,7 @@ class Tally:
 
 @dataclass
 class Overview:
-    """The jobs of a run by phase, and the images of its study by set."""
+    """An overview counts the jobs of a run by phase, and the images of its study by set."""
 
     phases: dict[str, Tally]
     sets: dict[str, Tally]
@@ -64,7 +64,7 @@ def _sum(tallies: dict[str, Tally]) -> Tally:
 
 @dataclass(frozen=True)
 class Folder:
-    """The places in results/<study>/ where a run keeps its own records."""
+    """A folder names the places in results/<study>/ where a run keeps its own records."""
 
     root: Path
 
@@ -120,7 +120,10 @@ class Folder:
         return False
 
     def running_jobs(self) -> set[str]:
-        """Return each one's `<rule>-<name>`. A job that was killed stays until it is retried."""
+        """Return each running job's `<rule>-<name>`.
+
+        A job that was killed stays until it is retried.
+        """
         return {file.stem for file in self.failures.glob(f"[!.]*{IF_KILLED}")}
 
     def usage(self, rule: str, name: str) -> Path:

@@ -47,7 +47,10 @@ def keep_typed_verdicts(study: Study) -> None:
 
 
 def _on_real_images(root: Path) -> dict[str, tuple[str, str, str]]:
-    """riskgen writes that table with no verdicts, so any that it has are the user's."""
+    """Return the verdicts in the table of real images.
+
+    riskgen writes that table with no verdicts, so any that it has are the user's.
+    """
     table = root / REAL_TABLE
     if not table.exists() or not has_verdict_column(table):
         return {}

@@ -40,12 +40,18 @@ ENTRY = (
 
 
 def starts_cold(job: jobs.Job) -> bool:
-    """Downloads need the hub, and indexing comes first, so it does not wait for the imports."""
+    """Tell whether a job starts without the warm server.
+
+    Downloads need the hub, and indexing comes first, so it does not wait for the imports.
+    """
     return isinstance(job, jobs.Download | jobs.Index)
 
 
 def start_server(graph: Graph, pending: Collection[Path], snapshot: Path) -> None:
-    """Start it for the rest of this process, on Linux. macOS cannot fork after such imports."""
+    """Start the warm server for the rest of this process, on Linux.
+
+    macOS cannot fork after such imports.
+    """
     if sys.platform != "linux" or len(pending) < LEAST_JOBS:
         return
     address = f"riskgen-{uuid.uuid4().hex}"
@@ -90,7 +96,10 @@ def serve() -> None:
 
 
 def _user_of(client: socket.socket) -> int:
-    """An abstract address has no permissions, so any user of the machine can connect to it."""
+    """Return the client's user id.
+
+    An abstract address has no permissions, so any user of the machine can connect to it.
+    """
     layout = struct.Struct("iII")
     return layout.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))[1]
 
