@@ -1,4 +1,4 @@
-"""Either method on an nn.Module, through the code that the workflow's rules use."""
+"""Runs either method on an nn.Module, through the code that the workflow's rules use."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -50,7 +50,10 @@ DOWNLOADS = Path("resources")
 
 @dataclass(frozen=True)
 class Result:
-    """On the CPU. The images are rounded to 8 bits, and the predictions are for those images."""
+    """A result holds the images that a method made, and the predictions for them, on the CPU.
+
+    The images are rounded to 8 bits, and the predictions are for the rounded images.
+    """
 
     images: Tensor
     labels: Tensor
@@ -182,7 +185,10 @@ class _Run:
 
     @torch.no_grad()
     def source(self) -> tuple[Chooser, Photos]:
-        """The given images serve both for validation and to start from."""
+        """Return the chooser of the samples' starts, and the photos that it chooses from.
+
+        The given images serve both for validation and to start from.
+        """
         name, choosing, side = "prompt", self.row.settings.choosing, min(self.images.shape[2:])
         if self.row.info.backbone:
             name = first_possible(self.row.sources, self.card.offers)
@@ -204,7 +210,7 @@ class _Run:
 
     @torch.no_grad()
     def wrapped(self, model: nn.Module, is_target: bool = False) -> Classifier:
-        """A frozen copy, so that the caller's model keeps its mode, device and gradients."""
+        """Return a frozen copy, so that the caller's model keeps its mode, device and gradients."""
         size = self.spec.size or self.images.shape[2:]
         mean, std = on_unit_scale(self.spec.mean or [0.0] * 3, self.spec.std or [1.0] * 3)
         conventions = Conventions(
@@ -225,7 +231,7 @@ class _Run:
         return classifier.requires_grad_(False)
 
     def _class_scores(self, classifier: Classifier, is_target: bool) -> str | None:
-        """Among several outputs: the one that was named, or else the most accurate."""
+        """Name the output with the class scores: the one asked for, or else the most accurate."""
         with classifier.first_try():
             names = [*classifier.outputs(self.images[:2].to(self.hardware.device))]
         if is_target and self.spec.output is not None:

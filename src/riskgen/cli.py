@@ -187,7 +187,10 @@ def run(options: list[str]) -> None:
 
 
 def _targets_first(options: list[str]) -> list[str]:
-    """Snakemake would take a file after `--config` for one more setting."""
+    """Move the targets before the options.
+
+    Snakemake would take a file after `--config` for one more setting.
+    """
     targets, others, in_config = [], [], False
     for word in options:
         if word.startswith("-"):

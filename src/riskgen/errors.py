@@ -5,11 +5,14 @@ from difflib import get_close_matches
 
 
 class UserError(Exception):
-    """A problem in the user's files or settings. The message names the cause and the fix."""
+    """This is a problem in the user's files or settings.
+
+    The message names the cause and the fix.
+    """
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that points from a mistyped word to the nearest valid one."""
+    """Return a sentence that points from a mistyped word to the nearest valid one."""
 
     def folded(text: str) -> str:
         return " ".join(sorted(text.casefold().split()))
@@ -21,7 +24,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def some(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, for a message."""
+    """Join the first few items, for a message."""
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
