@@ -39,14 +39,16 @@ class DatasetCard(BaseModel):
 
 @dataclass(frozen=True)
 class Dataset:
-    """`table` has a row per image: id, sha256 (of its pixels), digest (the start of that), file,
+    """A dataset holds the table of its images, and its card.
+
+    `table` has a row per image: id, sha256 (of its pixels), digest (the start of that), file,
     offset, length, white (in 16-bit files), label, domain, group, split, its place among the
     thumbnails, and `fitting`: whether it is one of `validation()`. Where a person has `reviewed` an
     image, `label` is theirs and `given_label` the dataset's, or its split is "rejected". The RGB
     values of a small image from an archive also lie in its file as they are, from `decoded_at`.
     Images that are not independent, being of one patient, item, clip or photo, share a `unit`. A
-    test image is `related` if the user's own training or validation split had an image of its
-    unit, or if riskgen has trained on one.
+    test image is `related` if the user's own training or validation split had an image of its unit,
+    or if riskgen has trained on one.
 
     `unlabelled` has the same columns, with the split "unlabelled" and, until reviewed, label -1.
     """
@@ -68,12 +70,12 @@ class Dataset:
         return DatasetCard.model_validate_json((folder / "card.json").read_bytes())
 
     def rows(self, *splits: str, limit: int | None = None) -> pd.DataFrame:
-        """Images in a seeded order in which every prefix is stratified by class."""
+        """Return these splits' images in a seeded order, with every prefix stratified by class."""
         chosen = self.table[self.table["split"].isin(splits)]
         return chosen.iloc[:limit].reset_index(drop=True)
 
     def pool(self) -> pd.DataFrame:
-        """The images that samples may start from, with the classes taking turns.
+        """Return the images that samples may start from, with the classes taking turns.
 
         They are the training images, or without any, the validation images. Where a ready-made
         model's folder is halved, they are that half, whether or not anything trains.
@@ -87,7 +89,7 @@ class Dataset:
         return rows.iloc[np.lexsort((rows["label"], turn))].reset_index(drop=True)
 
     def validation(self, fraction: float = 1.0) -> pd.DataFrame:
-        """The images for the Gaussians and the error predictor: a share of each class."""
+        """Return the images for the Gaussians and the error predictor: a share of each class."""
         rows = self.table[self.table["fitting"]]
         by_class = rows.groupby("label")["label"]
         quota = np.maximum(2, np.ceil(by_class.transform("size") * fraction))

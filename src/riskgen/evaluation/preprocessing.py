@@ -37,7 +37,7 @@ SAMPLE = 128
 
 @dataclass(frozen=True)
 class Standard:
-    """Says how far an alternative must lower the log-loss to count as better."""
+    """A standard says how far an alternative must lower the log-loss to count as better."""
 
     standard_errors: float
     nats: float
@@ -57,7 +57,7 @@ BETTER_BY_IMAGES = replace(CLEARLY_BETTER, by_units=False)
 
 
 class Scores(NamedTuple):
-    """Holds each image's logits and log-loss, and whether it was answered rightly."""
+    """Scores hold each image's logits and log-loss, and whether it was answered rightly."""
 
     logits: np.ndarray
     loss: np.ndarray
@@ -105,10 +105,10 @@ def merit(logits: Tensor, labels: Tensor) -> tuple[int, float]:
 
 
 class Evidence:
-    """Compares preprocessings on the same images, and runs each only as far as needed."""
+    """Evidence compares preprocessings on the same images, and runs each only as far as needed."""
 
     def __init__(self, rows: pd.DataFrame, logits: Logits, frequencies: "pd.Series[int]") -> None:
-        """`rows` is the sample in order. `frequencies` counts the whole dataset's labels."""
+        """Take the sample's `rows` in order, and the whole dataset's label `frequencies`."""
         self.rows, self.logits, self._frequencies = rows, logits, frequencies
         self.labels = rows["label"].to_numpy()
         self.chance = 1 / max(1, rows["label"].nunique())
@@ -163,7 +163,7 @@ class Evidence:
         return None
 
     def _standard_error(self, gains: np.ndarray, mended: float, standard: Standard) -> float:
-        """Return it for the mean gain, by units, and widened as Student's t is for so few."""
+        """Return the mean gain's standard error, by units, widened as Student's t is for so few."""
         from scipy.special import ndtr, stdtrit
 
         units = pd.factorize(self.rows["unit"].iloc[: len(gains)])[0]

@@ -51,7 +51,10 @@ def fates_of(cells: pd.DataFrame, survival: pd.DataFrame) -> "pd.Series[str]":
 
 
 def fates_of_errors(errors: pd.DataFrame, survival: pd.DataFrame) -> "pd.Series[str]":
-    """An error is excused only if its `prediction` is a class that its condition leads into."""
+    """Return the fate of each error's label.
+
+    An error is excused only if its `prediction` is a class that its condition leads into.
+    """
     changed = survival[survival["fate"] == CHANGED].explode("becomes")
     leads_into = set(zip(changed["condition"], changed["becomes"], strict=True))
     excused = [

@@ -18,7 +18,7 @@ class Stock(NamedTuple):
 
 
 class ImageStore:
-    """PNG files, and a journal with a page per batch: each image's key and hash.
+    """A store holds PNG files, and a journal with a page per batch: each image's key and hash.
 
     A file's name holds its key, so that no other image ever takes its place. Each shard keeps its
     pages on a shelf that is named for its `start`, since a set can have 20,000 shards.
@@ -63,7 +63,7 @@ class ImageStore:
         return self._file(sample_id, key).exists() or former.exists()
 
     def _shelves(self) -> Iterator[Path]:
-        """Yield its own and then the nearest, since an edit seldom moves an image far."""
+        """Yield this store's shelf, then the nearest, since an edit seldom moves an image far."""
         yield self._journal / str(self._start)
         starts = {int(each.name) for each in self._journal.glob("[0-9]*/")} - {self._start}
         for start in sorted(starts, key=lambda start: abs(start - self._start)):

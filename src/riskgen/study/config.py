@@ -22,7 +22,7 @@ INCEPTION_FILE = "inception-2015-12-05.pt"
 
 
 class Compute(Settings):
-    """How jobs run. Changing these never makes a finished job run again."""
+    """These say how jobs run. Changing them never makes a finished job run again."""
 
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"

@@ -15,7 +15,7 @@ OPEN_CLIP_FILE = "open_clip_model.safetensors"
 
 
 class TextTower(Settings):
-    """An open_clip model whose visual tower is the backbone's image encoder."""
+    """This names an open_clip model whose visual tower is the backbone's image encoder."""
 
     model: str
     path: str
@@ -23,7 +23,7 @@ class TextTower(Settings):
 
 
 class IpAdapter(Settings):
-    """Two places within a hub repository or folder. The defaults suit Stable Diffusion 1.5."""
+    """This names two places in a hub repository or folder, by default Stable Diffusion 1.5's."""
 
     path: str = "h94/IP-Adapter"
     weights: str = "models/ip-adapter_sd15.safetensors"

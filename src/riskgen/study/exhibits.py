@@ -31,7 +31,7 @@ Measure = Literal[
 
 
 class Pick(Settings):
-    """Which results are meant. A cell merges its table's, its row's and its column's picks."""
+    """A pick says which results are meant. A cell merges its table's, row's and column's."""
 
     experiment: str | None = None
     method: str | None = None

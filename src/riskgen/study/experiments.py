@@ -35,7 +35,7 @@ AFTER_ATTACKS = {"seeds": 1, "original": False, "mixup": None}
 
 
 class Defence(Settings):
-    """DiffPure. `t` counts steps of the 1000-step training schedule."""
+    """The defence is DiffPure. `t` counts steps of the 1000-step training schedule."""
 
     diffusion: str
     t: Annotated[Whole, Field(le=1000)] = 100

@@ -146,7 +146,7 @@ class RiskyDiff(Unguided):
 
 
 class Floor(Unguided):
-    """Unguided images plus bounded pixel noise: what a generator has to beat."""
+    """The floor adds bounded pixel noise to unguided images. A generator has to beat it."""
 
     psnr: Positive = 28.0
     iterations: Repeats = 15

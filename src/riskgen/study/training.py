@@ -82,19 +82,22 @@ class Training(Settings):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What tells its weights apart. The keys that format 1 lacks count only where used."""
+        """Return what tells the recipe's weights apart.
+
+        The keys that format 1 lacks count only where used.
+        """
         later = ("relative_lr", "judges_share", "most_megapixels")
         return self.model_dump(exclude={key for key in later if not getattr(self, key)})
 
     def steps_for(self, images: int, pixels: int) -> int | None:
-        """For so many images of that size, where the steps are not simply the epochs'."""
+        """Return the steps for so many images of that size, or None where the epochs decide."""
         if self.steps or not self.most_megapixels:
             return self.steps
         affordable = self.most_megapixels * 1e6 / (pixels * self.batch_size)
         return math.ceil(min(affordable, self.epochs * math.ceil(images / self.batch_size)))
 
     def changed_by(self, given: dict[str, Any]) -> "Training":
-        """With `retrain.train`, which names another recipe or changes this one."""
+        """Apply `retrain.train`, which names another recipe or changes this one."""
         if "recipe" in given:
             return Training(**given)
         # A recipe's own limits would win over the given `epochs`.
@@ -103,7 +106,7 @@ class Training(Settings):
 
 
 class BackboneTraining(Settings):
-    """A compact backbone, fitted to a dataset's training images."""
+    """This fits a compact backbone to a dataset's training images."""
 
     kind: Literal["unclip", "ddpm"]
     dataset: str

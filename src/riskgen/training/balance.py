@@ -120,7 +120,10 @@ def lifts(before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
 
 
 def _add_to_logits(model: Classifier, shifts: Tensor, images: Tensor) -> bool:
-    """The bias is found by its effect, since a scripted or exported model names no layers."""
+    """Add `shifts` to the last layer's bias, and tell whether that worked.
+
+    The bias is found by its effect, since a scripted or exported model names no layers.
+    """
     outputs, before = model.raw(images).shape[1], model(images)
     columns = (
         model.columns

@@ -97,7 +97,10 @@ def _copy_once(file: Path, wanted: Path) -> bool:
 
 
 def save_former_recommendations(root: Path) -> list[str]:
-    """Earlier releases recommended weights in retrained/, where a run puts others."""
+    """Keep the weights that an earlier release recommended, and return a note on each.
+
+    They lie in retrained/, where a run puts others.
+    """
     try:
         classifiers = json.loads((root / "summary.json").read_bytes())["classifiers"].values()
     except (OSError, ValueError, KeyError):

@@ -35,7 +35,9 @@ MODERATE = 3
 
 
 def survival_table(job: jobs.SweepConditions, hardware: Hardware) -> pd.DataFrame:
-    """Go down from the harshest severity: an image that keeps its label there keeps it below.
+    """Return the fate of each class's label under each condition and severity.
+
+    It goes down from the harshest severity: an image that keeps its label there keeps it below.
 
     The table is empty without a judge.
     """
@@ -67,7 +69,7 @@ def _measured(images: Tensor) -> pd.DataFrame:
 
 
 class _Witness:
-    """The judge looks at test images as the target frames them."""
+    """A witness shows the judge test images as the target frames them."""
 
     def __init__(self, judge: Path, target: Path, data: Dataset, hardware: Hardware) -> None:
         self._judge, self._card = Classifier.load(judge, hardware), ClassifierCard.read(judge)

@@ -94,7 +94,10 @@ def _missing(
     damaged_batches: list[list[str]],
     context: Context,
 ) -> Iterator[Proposed]:
-    """Arithmetic depends on the batch in its last bits, so a lost image is made in its old one."""
+    """Make the images that the shard still lacks.
+
+    Arithmetic depends on the batch in its last bits, so a lost image is made in its old one.
+    """
     place = {sample_id: at for at, sample_id in enumerate(samples.ids)}
     if all(sample_id in done for sample_id in place):
         return
