@@ -255,7 +255,8 @@ def test_a_cut_off_download_gives_one_message_without_its_token(framing):
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, daemon=True).start()
         url = f"http://127.0.0.1:{server.getsockname()[1]}/a.tar.gz"
-        message = refusal("run", write_yaml(study(f"{url}?token=SECRET")), INDEX)
+        config = study(f"{url}?token=SECRET") | {"diagnose": False}  # so no judge is fetched
+        message = refusal("run", write_yaml(config), INDEX)
     # With no framing, only unpacking shows that the end is missing.
     cause = "broke off" if framing == "chunked" else "is cut off or damaged"
     assert f"{url} {cause}" in message and "SECRET" not in message

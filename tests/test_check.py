@@ -60,6 +60,7 @@ def damage_the_last_files(config):
 
 
 def put_a_late_picture_in_two_classes(config):
+    config["datasets"]["d"]["duplicates"] = "stop"
     Path("d/bag/zz.png").write_bytes(Path("d/sneaker/99.png").read_bytes())
 
 

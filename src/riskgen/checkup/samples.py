@@ -11,6 +11,7 @@ from riskgen.data.dataset import SPARE, TABLE_FILE, UNLABELLED_FILE, Dataset, Da
 from riskgen.data.layouts import list_dataset
 from riskgen.data.loader import Images
 from riskgen.data.thumbnails import thumbnail
+from riskgen.errors import UserError
 from riskgen.steps import jobs
 from riskgen.steps.context import Limits
 
@@ -29,8 +30,7 @@ def read_dataset(rehearsal: Rehearsal, output: Path, all_files: bool) -> tuple[i
     assert isinstance(job, jobs.Index)
     # The judge's pass over every image is the run's to make.
     job = job.model_copy(update={"judge": None, "trunk": None, "record": None})
-    if not all_files:
-        rehearsal.run(output, job, limits=A_SAMPLE)
+    if not all_files and _reads_a_sample(rehearsal, output, job):
         data = Dataset.load(output)
         read, total = (
             len(data.table) + len(data.unlabelled),
@@ -43,6 +43,15 @@ def read_dataset(rehearsal: Rehearsal, output: Path, all_files: bool) -> tuple[i
     card = Dataset.read_card(rehearsal.run(output, job))
     read = card.listed + card.unlabelled
     return read, rehearsal.seconds[output] / read
+
+
+def _reads_a_sample(rehearsal: Rehearsal, output: Path, job: jobs.Index) -> bool:
+    """If a sample fails, only all the files can say whether a run would stop, and why."""
+    try:
+        rehearsal.run(output, job, limits=A_SAMPLE)
+    except UserError:
+        return False
+    return True
 
 
 def _seconds_to_read(rows: pd.DataFrame) -> float:
