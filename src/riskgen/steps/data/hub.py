@@ -24,6 +24,8 @@ from riskgen.steps.jobs import Download
 
 log = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 20
+# Some mirrors advise a timeout of decades, which overflows the client's wait for a connection.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
 @dataclass
@@ -72,7 +74,7 @@ class Snapshot:
 
     def _blob(self, name: str) -> tuple[Path, int]:
         """Return where the cache keeps a file's content, and its size. Mirrors list neither."""
-        facts = get_hf_file_metadata(self._url(name))
+        facts = get_hf_file_metadata(self._url(name), timeout=constants.HF_HUB_ETAG_TIMEOUT)
         return _cache_of(self.repository) / "blobs" / Path(str(facts.etag)).name, facts.size or 0
 
     def _fetch_large(self, name: str, blob: Path, size: int) -> None:
