@@ -32,6 +32,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from torchcam.methods import GradCAM
 
 from riskgen.data.dataset import Dataset
+from riskgen.data.layouts.fashion import NAMES
 from riskgen.evaluation.slices import SLICES, Slice
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier
@@ -348,7 +349,8 @@ def test_a_group_leads_to_its_members_and_lost_labels_are_no_breaks(root, page):
     assert f"dark <b> ({percent(members['wrong'].mean())} wrong)" in said["Where does it fail?"]
     counted, excused = said["Under which conditions?"].split("Errors are not counted")
     assert "noise" not in counted and "noise" in excused
-    page.locator("#conditions select:visible").select_option(index=1)
+    broken = pd.read_parquet("sweep/breaks.parquet").query("condition == 'noise'")["label"].iloc[0]
+    page.locator("#conditions select:visible").select_option(NAMES[broken])
     expect(page.locator(".grid:visible .lost")).to_have_count(5)
     page.locator("#errors article").get_by_role("link", name="40", exact=True).click()
     assert sorted(shown_files(page)) == sorted(members["id"])

@@ -31,7 +31,7 @@ def stripes(batch, models, settings):
 
 
 def config(folder, **changes):
-    judge = {"model": "builtin:judge-cnn", "train": {"steps": 40}}
+    judge = {"model": "builtin:judge-cnn", "train": {"steps": 120}}
     same = {"same": {"method": f"python:{folder}/same.py:stripes"}}
     return {
         "study": "s",
