@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from riskgen.errors import UserError, some
 from riskgen.models.class_names import declared_beside, declared_in
+from riskgen.models.old_checkpoints import read_old_checkpoint
 from riskgen.study.classifiers import is_onnx
 from riskgen.study.forms import FORMS
 
@@ -27,6 +28,7 @@ CONTAINERS = ("state_dict", "model_state_dict", "model_dict", "model", "net")
 UNUSED = re.compile(r"(^|\.)(aux\d|AuxLogits|sub_block1|normalizer?|criterion|loss\w*)\.|_tracked$")
 # GoogLeNet's and Inception's switch, which changes their answers and is in none of their tensors.
 TRANSFORM_INPUT = "transform_input"
+ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 class _Inert:
@@ -141,8 +143,10 @@ def read_checkpoint(path: Path, mapped: bool = False) -> Any:
             raise UserError(
                 f"{path} is a whole {program} model. Give it as `model: export:{path}`."
             )
-        zipped = zipfile.is_zipfile(path)
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
+        with path.open("rb") as stream:
+            if stream.read(len(ZIP_SIGNATURE)) != ZIP_SIGNATURE:
+                return read_old_checkpoint(path)
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([_stand_in(name) for name in foreign]):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError as error:
