@@ -9,8 +9,7 @@ from cleanfid import fid
 from cleanfid.inception_torchscript import InceptionV3W
 from helpers import CPU, make_files
 from scipy import stats
-from torch.jit._script import script
-from torch.jit._serialization import load
+from torchscript import load, script
 
 from riskgen.evaluation.distances import frechet_distance, kernel_distance
 from riskgen.evaluation.intervals import rate_interval

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 import yaml
-from fake_cuda import FakeCuda, replace_tensors
+from fake_cuda import FakeCuda, FakeTensor, replace_tensors
 from helpers import ROOT, apply, riskgen, samples, write_yaml
 
 from riskgen.data.view import View
@@ -40,6 +40,8 @@ METHODS = {
 @pytest.fixture
 def cuda(monkeypatch):
     monkeypatch.setattr(torch.nn.Module, "_apply", replace_tensors)
+    # A fake tensor's own `tolist` would pass by the mode that makes the values up.
+    monkeypatch.setattr(FakeTensor, "tolist", torch.Tensor.tolist)
     return FakeCuda()
 
 

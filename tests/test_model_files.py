@@ -10,6 +10,7 @@ import onnx
 import pandas as pd
 import pytest
 import torch
+import torchscript as jit
 import torchvision
 import transformers
 import yaml
@@ -397,15 +398,15 @@ def test_programs_run_as_they_are_and_come_back_as_programs(kind):
     if kind == "exported":
         torch.export.save(torch.export.export(model, (IMAGES[:3],)), file)
     elif kind == "traced":
-        torch.jit.trace(model, IMAGES).save(file)
+        jit.trace(model, IMAGES).save(file)
     else:
-        torch.jit.script(made()).save(file)
+        jit.script(made()).save(file)
     card, accuracy, root = run(f"export:{file}", {"pgd": {"eps": "32/255"}})
     rows = samples(root)
     assert accuracy == 1 and (rows["label_name"] != rows["prediction_name"]).all()
     if kind == "scripted":
         saved, logits = retrained(card.network)
-        assert torch.jit.load(saved)(IMAGES).allclose(logits)
+        assert jit.load(saved)(IMAGES).allclose(logits)
         other = Classifier.with_weights(next(root.rglob("classifiers/c")), saved, CPU)
         assert other(IMAGES).allclose(logits)
         tuned = run(f"export:{file}", train={"steps": 2, "lr": 1e-6})
@@ -428,14 +429,14 @@ def test_gradcam_of_torchscript_is_that_of_the_module():
             gradcam(
                 Classifier(each, Conventions(view=View(size=(16, 16)))), IMAGES, torch.arange(5) % 3
             )
-            for each in (model, torch.jit.script(model))
+            for each in (model, jit.script(model))
         ]
         assert maps[0].any() and maps[0].allclose(maps[1], atol=1e-4)
 
 
 def test_a_file_under_the_wrong_key_is_named():
-    torch.jit.trace(made(), IMAGES).save("traced.pt")
-    torch.jit.freeze(torch.jit.load("traced.pt")).save("frozen.pt")
+    jit.trace(made(), IMAGES).save("traced.pt")
+    jit.freeze(jit.load("traced.pt")).save("frozen.pt")
     torch.save(made().state_dict(), "state.pt")
     with pytest.raises(UserError, match=r"whole TorchScript model.*export:traced\.pt"):
         run("Nearest", weights="traced.pt")

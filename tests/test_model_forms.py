@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+import torchscript as jit
 from helpers import CPU, ROOT, clothes_folder, run_study
 from torch import nn
 from torch._subclasses import FakeTensorMode
@@ -59,8 +60,8 @@ def test_other_models_load_without_torchscripts_names():
 @pytest.mark.parametrize("frozen", [True, False])
 def test_a_torchscript_model_moves_with_its_constants(frozen):
     network = nn.Sequential(nn.Conv2d(3, 4, 8, bias=False), nn.Flatten()).eval()
-    traced = torch.jit.trace(network, torch.rand(1, 3, 8, 8))
-    (torch.jit.freeze(traced) if frozen else traced).save("m.pt")
+    traced = jit.trace(network, torch.rand(1, 3, 8, 8))
+    (jit.freeze(traced) if frozen else traced).save("m.pt")
     module = build(Network(model="export:m.pt"))[0].requires_grad_(False)
     Classifier(module, Conventions(view=VIEW)).on(Hardware(torch.device("meta"), CPU.settings))
     constants = module.program.code_with_constants[1].const_mapping.values()
