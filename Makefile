@@ -1,9 +1,12 @@
-PYTHON ?= python3
+# onnxruntime has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEVICE ?= cuda
 OLDEST ?= .venv-oldest
+# The tests' reference for transfer attacks. It is plain Python, but declares 3.13 as its newest.
+TORCHATTACK := --quiet --constraint constraints.txt --no-deps --ignore-requires-python torchattack
 
 .PHONY: install demo test test-slow test-slurm test-faults test-conda test-install test-oldest
 .PHONY: test-gpu lint format stored-work paper-mini benchmark benchmark-engineer benchmark-gpu benchmark-release
@@ -11,8 +14,9 @@ OLDEST ?= .venv-oldest
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,test]'
+	$(BIN)/pip install $(TORCHATTACK)
 	touch $@
 
 demo: install
@@ -44,6 +48,7 @@ test-install: install
 $(OLDEST)/.installed: pyproject.toml | install
 	$(BIN)/uv venv --clear --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --python $(OLDEST) --resolution lowest-direct --editable '.[test]'
+	$(BIN)/pip --python $(OLDEST)/bin/python install $(TORCHATTACK)
 	touch $@
 
 test-oldest: $(OLDEST)/.installed

@@ -2,25 +2,25 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.11
+  - python=3.14
   - pip
   - pip:
       - accelerate==1.16.0
       - clean-fid==0.1.35
       - diffusers==0.44.0
       - filelock==4.7.0
-      - huggingface_hub==2.9.0
+      - huggingface_hub==2.10.0
       - Jinja2==3.1.6
       - kornia==0.10.0
       - matplotlib==3.11.2
-      - numpy==2.4.6
+      - numpy==2.6.0
       - onnxruntime==1.32.0
       - open_clip_torch==4.3.0
       - opencv-python-headless==5.1.0.95
       - openpyxl==3.1.5
       - pandas==3.1.2
       - pi-heif==1.4.0
-      - pillow==13.0.0
+      - pillow==13.1.0
       - pyarrow==27.0.0
       - pyautoattack==0.2.0
       - pydantic==2.14.4
@@ -28,11 +28,11 @@ dependencies:
       - PyYAML==6.0.5
       - rich==15.0.0
       - safetensors==0.8.0
-      - scikit-learn==1.9.1
-      - scipy==1.17.1
+      - scikit-learn==1.10.0
+      - scipy==1.18.1
       - threadpoolctl==3.8.0
-      - timm==1.0.32
-      - torch==2.14.1
+      - timm==1.1.0
+      - torch==2.16.0
       - torchmetrics==1.9.0
-      - torchvision==0.29.1
+      - torchvision==0.29.2
       - transformers==5.27.1

@@ -96,9 +96,7 @@ def test_attacks_through_the_purifier(name, models, clothes):
     [("pgd", "PGD", {"random_start": False}), ("mifgsm", "MIFGSM", {})],
 )
 def test_sign_attacks_match_torchattack(name, theirs, options, models, clothes):
-    theirs = getattr(
-        pytest.importorskip("torchattack", reason="it needs Python 3.13 or older"), theirs
-    )
+    theirs = getattr(pytest.importorskip("torchattack", reason="`make install` adds it"), theirs)
     attack = theirs(
         models.classifier, device=CPU.device, eps=8 / 255, steps=4, alpha=2 / 255, **options
     )

@@ -34,7 +34,7 @@ def same_layout(count, upright, degrees):
 @pytest.fixture
 def their_bsr(monkeypatch, models):
     """torchattack's, with `same_layout` in place of its random draws."""
-    torchattack = pytest.importorskip("torchattack", reason="it needs Python 3.13 or older")
+    torchattack = pytest.importorskip("torchattack", reason="`make install` adds it")
 
     def made(upright, degrees, **options):
         def shuffle(items):

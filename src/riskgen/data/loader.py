@@ -61,7 +61,7 @@ class Images:
         self._view = view
         self._exif = view.exif if isinstance(view, View) else exif
         self._keeps = lru_cache(partial(_keeps, view))
-        self._mapped = lru_cache(partial(np.memmap, dtype=np.uint8, mode="r"))
+        self._mapped = lru_cache(lambda file: np.memmap(file, np.uint8, "r"))
         self._at_least = at_least
         self._cache: dict[int, np.ndarray] = {}
         self._room = CACHE_BYTES if cache else 0
