@@ -6,6 +6,7 @@ plain skies, have the same ones.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -42,13 +43,11 @@ class Picture:
 
     def __init__(self, levels: np.ndarray) -> None:
         self.levels, self.size, self.poses = levels, levels.shape[::-1], _poses(levels)
-        self._keypoints: tuple[np.ndarray, np.ndarray] | None = None
 
+    @cached_property
     def keypoints(self) -> tuple[np.ndarray, np.ndarray]:
         """Find the keypoints' places, and their descriptors with unit length (RootSIFT)."""
-        # Not `cached_property`, whose lock in Python 3.11 lets one thread work at a time.
-        self._keypoints = self._keypoints or _keypoints(self.levels)
-        return self._keypoints
+        return _keypoints(self.levels)
 
 
 def _keypoints(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +97,7 @@ def _alignments(one: Picture, other: Picture) -> Iterator[np.ndarray]:
         linear = np.diag(other.size) @ linear / one.size
         shift = (np.subtract(other.size, 1) - linear @ np.subtract(one.size, 1)) / 2
         yield np.column_stack([linear, shift])
-    (places, ours), (their_places, theirs) = one.keypoints(), other.keypoints()
+    (places, ours), (their_places, theirs) = one.keypoints, other.keypoints
     if min(len(ours), len(theirs)) < LEAST_MATCHES:
         return
     for flip, descriptors in [(1, ours), (-1, ours[:, MIRRORED])]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,6 @@ COLUMNS = {
     **dict.fromkeys(["label", "height", "width", "offset", "length", "thumbnail", "peak"], "int64"),
     "decoded_at": "int64",
 }
-Item = TypeVar("Item")
 
 
 class Facts(NamedTuple):
@@ -83,7 +82,7 @@ class Reader:
         self.notes += about_depth(deep, white, kind)
         return table.drop(columns="peak").assign(digest=table["sha256"].str[:16], white=white)
 
-    def _in_chunks(
+    def _in_chunks[Item](
         self, work: Callable[[Item], Facts | Unreadable], items: Iterable[Item]
     ) -> Iterator[list[tuple[Item, Facts | Unreadable]]]:
         rest = iter(items)

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Generic, TypeVar
 
 import torch
 
@@ -13,7 +12,6 @@ from riskgen.errors import UserError
 from riskgen.models.backbone import Backbone
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 # A job with more seconds than this still to go is compiled. It is a guess: that compiling takes
 # three minutes, and saves a fifth of the time from then on.
@@ -36,7 +34,7 @@ def compiled(backbone: Backbone) -> Iterator[None]:
         yield
 
 
-class CompiledIfLong(Generic[Result]):
+class CompiledIfLong[Result]:
     """This runs `work` on each batch of a job of so many `images`. It outlives a failed compile."""
 
     def __init__(

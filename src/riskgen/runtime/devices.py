@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,8 +15,6 @@ from riskgen.runtime.gpus import visible_gpus
 from riskgen.study.config import Compute
 
 log = logging.getLogger(__name__)
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Below this many weights a network gains nothing from a lower precision on a CPU.
 CPU_BFLOAT16_WEIGHTS = 10_000_000
@@ -130,7 +128,7 @@ def _device_for(asked: str) -> str:
     return asked
 
 
-def in_batches(
+def in_batches[Item, Result](
     items: Sequence[Item], size: int, work: Callable[[Sequence[Item]], Result]
 ) -> Iterator[Result]:
     """Run `work` on each batch. One that does not fit in memory is halved and tried again."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,10 +26,9 @@ SHOWN = (
     *("source_name", "source_answer", "heat", "source_heat"),
 )
 FACT = "fact "  # a column named so is shown in the viewer, under the rest of its name
-Thing = TypeVar("Thing", bound=Hashable)
 
 
-class _Once(dict[Thing, int]):
+class _Once[Thing: Hashable](dict[Thing, int]):
     """This table gives each distinct thing a number, so that it is stored once."""
 
     def number(self, thing: Thing) -> int:
