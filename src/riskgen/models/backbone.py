@@ -4,6 +4,7 @@ import importlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from riskgen.errors import UserError
 from riskgen.models.cards import BackboneCard
-from riskgen.models.schedule import Denoiser, Step
+from riskgen.models.schedule import Denoiser, Schedule, Step
 from riskgen.runtime.devices import Hardware
 from riskgen.runtime.noise import Noise
 from riskgen.study.backbones import BACKBONES
@@ -38,13 +39,20 @@ class Backbone(ABC):
     memory: int = 1
     # A small network that imitates `decode`, for guidance.
     tiny_decoder: Decoder | None = None
+    is_distilled = False  # to few steps
+    schedule: Schedule
+    unet: Any
 
     @staticmethod
     def load(card: BackboneCard, hardware: Hardware) -> "Backbone":
+        return Backbone.of_kind(card.kind, card.folder, hardware, **card.additions)
+
+    @staticmethod
+    def of_kind(kind: str, folder: Path, hardware: Hardware, **additions: Path) -> "Backbone":
         # On demand: diffusers takes seconds to import, which other jobs should not pay.
-        module, _, name = BACKBONES[card.kind].loader.partition(":")
+        module, _, name = BACKBONES[kind].loader.partition(":")
         family = getattr(importlib.import_module(f"riskgen.models.{module}"), name)
-        backbone = family(card.folder, hardware, **card.additions)
+        backbone = family(folder, hardware, **additions)
         backbone.check_tiny_decoder(hardware.device)
         return backbone
 
@@ -86,6 +94,10 @@ class Backbone(ABC):
 
         Classifier-free guidance may be left out below the timestep `cfg_from`, to save time.
         """
+
+    def unprompted(self, latents: Tensor, timesteps: Tensor) -> Tensor:
+        """Return the U-Net's output with no condition, which is what an adapter changes."""
+        raise NotImplementedError
 
     @abstractmethod
     def encode(self, images: Tensor) -> Tensor: ...

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +14,7 @@ from torch import Tensor
 from riskgen.errors import UserError
 from riskgen.models.backbone import Backbone, Quick
 from riskgen.models.pretrained import load_pretrained
-from riskgen.models.schedule import Denoiser, Estimate, Step, evenly_from, steps_through
+from riskgen.models.schedule import Denoiser, Estimate, Schedule, Step, evenly_from, steps_through
 from riskgen.runtime.devices import Hardware, quick_layout
 from riskgen.runtime.noise import Noise
 
@@ -38,20 +37,22 @@ class Ddpm(Backbone):
         def part(name: str) -> Path:
             return folder / name if (folder / name).is_dir() else folder
 
-        self.unet: Any = hardware.frozen(load_pretrained(UNet2DModel, part("unet")))
+        self.unet = hardware.frozen(load_pretrained(UNet2DModel, part("unet")))
         scheduler = DDPMScheduler.from_pretrained(part("scheduler"))
-        self.signal: list[float] = [1.0, *scheduler.alphas_cumprod.tolist()]
-        self._prediction = scheduler.config.prediction_type
+        self.schedule = Schedule(
+            scheduler.alphas_cumprod.tolist(), scheduler.config.prediction_type
+        )
+        self.signal = [1.0, *self.schedule.signals]
         self._multiple = 2 ** (len(self.unet.config.block_out_channels) - 1)
         self.size = self.unet.config.sample_size
 
     def steps(self, count: int, strength: float = 1.0) -> list[Step]:
-        schedule = self.signal[1:]
-        return steps_through(evenly_from(strength, count, len(schedule)), schedule, 1.0)
+        signals = self.schedule.signals
+        return steps_through(evenly_from(strength, count, len(signals)), signals, 1.0)
 
     def chain(self, t: int) -> list[Step]:
         """Return every ancestral step from level t down."""
-        steps = steps_through([*reversed(range(t))], self.signal[1:], 1.0)
+        steps = steps_through([*reversed(range(t))], self.schedule.signals, 1.0)
         return [step.ancestral() for step in steps]
 
     def latent_shape(self, size: int | None) -> tuple[int, int, int]:
@@ -75,16 +76,18 @@ class Ddpm(Backbone):
         return Estimate(clean, noise).at(self.signal[t])
 
     def estimate(self, sample: Tensor, t: int) -> Estimate:
-        height, width = sample.shape[2:]
+        output = self.unprompted(sample, torch.full((1,), t - 1, device=sample.device))
+        return Estimate.from_output(sample, output, self.signal[t], self.schedule.prediction)
+
+    def unprompted(self, latents: Tensor, timesteps: Tensor) -> Tensor:
+        height, width = latents.shape[2:]
         padding = (0, -width % self._multiple, 0, -height % self._multiple)
         # A mirror image cannot be wider than the image.
         mode = "reflect" if padding[1] < width and padding[3] < height else "replicate"
-        padded = F.pad(sample, padding, mode) if any(padding) else sample
+        padded = F.pad(latents, padding, mode) if any(padding) else latents
         padded = padded.to(self.unet.dtype, memory_format=quick_layout(padded.device))
-        level = torch.full((1,), t - 1, device=sample.device)
         # OpenAI's model has three more channels, for a learned variance that no method uses.
-        output = self.unet(padded, level).sample[:, :3, :height, :width].float()
-        return Estimate.from_output(sample, output, self.signal[t], self._prediction)
+        return self.unet(padded, timesteps).sample[:, :3, :height, :width].float()
 
     def is_far_smaller_than(self, sample: Tensor) -> bool:
         """Tell whether to use tiles: from twice its own size, attention costs the network most."""

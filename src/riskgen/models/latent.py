@@ -14,7 +14,7 @@ from riskgen.errors import UserError
 from riskgen.models.backbone import Backbone, Quick
 from riskgen.models.clip import ImageEncoder
 from riskgen.models.pretrained import load_pretrained
-from riskgen.models.schedule import Denoiser, Estimate, Step, evenly_from, steps_through
+from riskgen.models.schedule import Denoiser, Estimate, Schedule, Step, evenly_from, steps_through
 from riskgen.runtime.devices import Hardware, quick_layout
 from riskgen.runtime.noise import Noise
 from riskgen.study.backbones import latent_size
@@ -55,6 +55,7 @@ class LatentBackbone(Backbone):
         self.vae = hardware.frozen(load_pretrained(AutoencoderKL, folder / "vae"))
         self._scheduler = DDIMScheduler.from_pretrained(folder / "scheduler")
         self._signals: list[float] = self._scheduler.alphas_cumprod.tolist()
+        self.schedule = Schedule(self._signals, self._scheduler.config.prediction_type)
         if not self._signals[-1]:
             raise UserError(
                 f"{folder} has a schedule that ends in zero signal, which is not supported."
@@ -140,17 +141,24 @@ class LatentBackbone(Backbone):
         twice = cfg != 1 and not self.embeds_cfg
         sample = torch.cat([latents, latents]) if twice else latents
         told = condition.after_blank() if twice else condition
-        output = self._output(
-            sample.to(self.unet.dtype, memory_format=quick_layout(sample.device)),
-            torch.full((1,), step.timestep, device=self.device),
-            Condition(*(part.to(self.unet.dtype) for part in told if part is not None)),
-            cfg,
-        ).float()
+        timestep = torch.full((1,), step.timestep, device=self.device)
+        output = self._in_own_precision(sample, timestep, told, cfg)
         if twice:
             unconditional, conditional = output.chunk(2)
             output = unconditional.lerp(conditional, cfg)
-        kind = self._scheduler.config.prediction_type
-        return Estimate.from_output(latents, output, step.signal, kind)
+        return Estimate.from_output(latents, output, step.signal, self.schedule.prediction)
+
+    def unprompted(self, latents: Tensor, timesteps: Tensor) -> Tensor:
+        return self._in_own_precision(
+            latents, timesteps, self.text_condition([""] * len(latents)), 1
+        )
+
+    def _in_own_precision(
+        self, latents: Tensor, timesteps: Tensor, condition: Condition, cfg: float
+    ) -> Tensor:
+        sample = latents.to(self.unet.dtype, memory_format=quick_layout(latents.device))
+        told = Condition(*(part.to(self.unet.dtype) for part in condition if part is not None))
+        return self._output(sample, timesteps, told, cfg).float()
 
     def decode(self, latents: Tensor) -> Tensor:
         return decoded_by(self.vae, latents)

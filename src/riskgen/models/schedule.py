@@ -9,6 +9,13 @@ from torch import Tensor
 from riskgen.errors import UserError
 
 
+class Schedule(NamedTuple):
+    """A schedule says how a backbone was trained."""
+
+    signals: list[float]  # by timestep
+    prediction: str  # diffusers' name for what the network's output is
+
+
 class Step(NamedTuple):
     """A step is one move of a sampler, from a noise level to the next."""
 

@@ -58,7 +58,8 @@ class StableDiffusion(LatentBackbone):
         self.embeds_cfg = self.unet.config.time_cond_proj_dim is not None
         self._embedded_cfg = cache(self._cfg_embedding)
         self.cfg = XL_CFG if self._is_xl else CFG
-        if self._lcm or self._turbo:
+        self.is_distilled = bool(self._lcm or self._turbo)
+        if self.is_distilled:
             self.cfg = LCM_CFG if self.embeds_cfg else 1.0
             self.quick, self._last_signal = TURBO if self._turbo else FEW_STEPS, 1.0
         self.cfg = own_defaults(folder).get("cfg", self.cfg)
