@@ -255,12 +255,12 @@ class _Run:
         return self.names[label]
 
     def text_embeddings(self) -> Tensor:
-        from riskgen.models.clip import text_embeddings
+        from riskgen.models.embedding_space import class_embeddings
 
         tower = origins.text_tower_origin(self.backbone_spec)
         graph = Graph(DOWNLOADS, DOWNLOADS)
         clip = tower and (tower[0], _present(graph, fetched(graph, tower[1])))
-        return text_embeddings(self.card.encoder, clip, list(self.names), self.hardware)
+        return class_embeddings(self.card, clip, list(self.names), self.hardware)
 
     @torch.no_grad()
     def over(self, function: Any, images: Tensor, view: View | None = None) -> Tensor:

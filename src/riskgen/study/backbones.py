@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from riskgen.errors import UserError
+from riskgen.errors import UserError, some
+from riskgen.study.adapters import ADAPTER_CARD, AdapterCard
 
 Ability = Literal["pixels", "prompts", "embeddings"]
 WITH_ABILITY: dict[Ability, str] = {
     "pixels": "an unconditional pixel DDPM",
     "prompts": "a backbone that takes a prompt",
-    "embeddings": "Stable unCLIP, or Stable Diffusion with an `ip_adapter`",
+    "embeddings": "Stable unCLIP, `adapt`, or Stable Diffusion with an `ip_adapter`",
 }
 SMALL_DDPM = "google/ddpm-cifar10-32"
 
@@ -109,4 +110,20 @@ BACKBONES = {
         latent_size,
         ("tiny_autoencoder", "adapter", "adapter_encoder"),
     ),
+    "adapted": Family(
+        "adapted:Adapted",
+        "an adapter on a frozen backbone",
+        ("prompts", "embeddings"),
+        lambda folder: (folder / ADAPTER_CARD).exists(),
+        lambda folder: AdapterCard.read(folder).size,
+        ("tiny_autoencoder", "base", "encoder"),
+    ),
 }
+
+
+def kind_of(folder: Path) -> str:
+    for kind, family in BACKBONES.items():
+        if family.recognises(folder):
+            return kind
+    known = some(family.description for family in BACKBONES.values())
+    raise UserError(f"{folder} is no diffusers folder of a known backbone: {known}.")

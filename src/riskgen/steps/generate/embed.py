@@ -20,9 +20,9 @@ def embed_images(job: jobs.Embed, context: Context) -> None:
     backbone, embeds = BackboneCard.read(job.backbone), np.zeros(0)
     if "embeddings" in backbone.offers:
         from riskgen.models.classifier import over_images
-        from riskgen.models.clip import ImageEncoder
+        from riskgen.models.embedding_space import image_encoder
 
-        encoder = ImageEncoder(backbone.encoder, context.hardware)
+        encoder = image_encoder(backbone, context.hardware)
         images = Images(Dataset.load(job.data).validation(), encoder.view)
         embeds = over_images(encoder, images, encoder.view.size, context.hardware)
     np.save(context.draft, embeds)
@@ -32,9 +32,9 @@ def embed_text(job: jobs.EmbedText, context: Context) -> None:
     backbone, embeds = BackboneCard.read(job.backbone), np.zeros(0)
     clip = (job.clip_model, job.clip_weights) if job.clip_model and job.clip_weights else None
     if "embeddings" in backbone.offers:
-        from riskgen.models.clip import text_embeddings
+        from riskgen.models.embedding_space import class_embeddings
 
         prompts = [category.prompt for category in Dataset.read_card(job.data).classes]
-        embeds = text_embeddings(backbone.encoder, clip, prompts, context.hardware).cpu().numpy()
+        embeds = class_embeddings(backbone, clip, prompts, context.hardware).cpu().numpy()
     tower = fingerprint(clip and (Path(clip[0]).name, content_hash(clip[1])))
     np.savez(context.draft, embeds=embeds, identity=tower)

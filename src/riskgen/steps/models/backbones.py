@@ -1,21 +1,19 @@
 """Recognises a diffusion backbone, converts it if it must, and records its hash."""
 
-from pathlib import Path
-
-from riskgen.errors import UserError, some
+from riskgen.errors import UserError
 from riskgen.models.cards import BackboneCard
 from riskgen.runtime.files import content_hash
 from riskgen.runtime.seeds import fingerprint
 from riskgen.steps import jobs
 from riskgen.steps.context import Context
-from riskgen.study.backbones import BACKBONES, WITH_ABILITY
+from riskgen.study.backbones import BACKBONES, WITH_ABILITY, kind_of
 
 
 def open_backbone(job: jobs.OpenBackbone, context: Context) -> None:
     downloaded = job.source / "checkpoint.pt"
     source = downloaded if downloaded.exists() else job.source
     additions = {name: folder / part for name, (folder, part) in job.additions.items()}
-    kind = "ddpm" if source.is_file() else _kind(source)
+    kind = "ddpm" if source.is_file() else kind_of(source)
     card = BackboneCard(kind=kind, folder=source, sha256=content_hash(source), additions=additions)
 
     is_what = f"Backbone '{job.name}' is {BACKBONES[kind].description}"
@@ -37,11 +35,3 @@ def open_backbone(job: jobs.OpenBackbone, context: Context) -> None:
         convert_adm(source, context.draft / "converted", job.head_width)
         card.folder = context.output / "converted"
     card.write(context.draft)
-
-
-def _kind(folder: Path) -> str:
-    for kind, family in BACKBONES.items():
-        if family.recognises(folder):
-            return kind
-    known = some(family.description for family in BACKBONES.values())
-    raise UserError(f"{folder} is no diffusers folder of a known backbone: {known}.")
