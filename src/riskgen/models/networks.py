@@ -260,6 +260,7 @@ def probe_model(network: Network) -> tuple[nn.Module, Declared]:
 
     folder = Path(str(network.origin))
     trunk = AutoModel.from_pretrained(folder, variant=weights_variant(folder), dtype=torch.float32)
+    trunk = getattr(trunk, "vision_model", trunk)  # of an image-text model
     declared = from_processor(folder, with_framing=False)
     # No size: the trunk takes any, so it follows the data. The judge must see the whole picture.
     whole = Declared(None, None, "bicubic", declared.mean, declared.std)

@@ -1,5 +1,6 @@
 """Defines the `probe:` form of model, which is also the default judge and holder."""
 
+from inspect import signature
 from pathlib import Path
 
 import torch
@@ -21,6 +22,9 @@ class Probe(Embedder):
     def __init__(self, trunk: nn.Module, width: int, origin: Path) -> None:
         super().__init__(trunk, origin)
         self.head = nn.Sequential(nn.Linear(2 * width, 10))
+        # DINOv2 fits its position embeddings to the image unasked. Others have this switch.
+        switch = "interpolate_pos_encoding"
+        self._at_any_size = {switch: True} if switch in signature(trunk.forward).parameters else {}
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.embed(images))
@@ -31,5 +35,8 @@ class Probe(Embedder):
         images = gaussian_blur(images, 5, PROBE_BLUR)
         if min(images.shape[2:]) < PROBE_LEAST_SIDE:
             images = resized(images, PROBE_LEAST_SIDE, "bicubic")
-        tokens = self.trunk(images.to(self.dtype)).last_hidden_state
-        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).float()
+        seen = self.trunk(images.to(self.dtype), **self._at_any_size)
+        tokens = seen.last_hidden_state
+        # SigLIP has no class token, and pools its patches instead.
+        whole = seen.pooler_output if hasattr(self.trunk, "head") else tokens[:, 0]
+        return torch.cat([whole, tokens[:, 1:].mean(1)], 1).float()
