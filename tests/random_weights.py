@@ -5,6 +5,7 @@ from collections import OrderedDict
 from pathlib import Path
 
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 # Widths, the level with attention, and the published number of weights.
@@ -126,6 +127,14 @@ def save_adm(file):
     state = _filled(shapes | {f"{name}.bias": shape[:1] for name, shape in layers.items()})
     assert (len(state), sum(each.numel() for each in state.values())) == (566, 552_814_086)
     torch.save(state, file)
+
+
+def save_encoder(folder="encoder"):
+    """A DINOv2 of one narrow layer."""
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=1)
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    return folder
 
 
 def save_open_clip(image_encoder: Path, file):

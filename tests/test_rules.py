@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ODD, ROOT, clothes_folder, riskgen, small_study, write_yaml
+from random_weights import save_encoder
 
 from riskgen.planning.plan import make_plan
 from riskgen.planning.resources import ON_GPU
@@ -65,6 +66,8 @@ def every_kind_of_job():
     study["experiments"]["generate"]["retrain"] |= {"rounds": 2, "train": {"steps": 2}}
     study["experiments"]["generate"]["methods"]["riskydiff"]["conformity"] = 0.1
     study["experiments"]["attack"]["methods"]["conditions"] = {"conditions": "noise"}
+    adapt = {"dataset": "d", "encoder": save_encoder(), "steps": 1}
+    study["diffusion"]["adapted"] = {"path": "builtin:fashion-ddpm", "adapt": adapt}
     row = {"label": "TAIGen", "experiment": "attack", "method": "taigen"}
     study["figures"] = {"maps": {"title": "Maps", "kind": "gradcam", "rows": [row], "images": 2}}
     return study

@@ -16,6 +16,7 @@ import torch
 import transformers
 from helpers import CPU, FASHION, REFERENCE, run_study
 from PIL import Image
+from random_weights import save_encoder
 from safetensors.numpy import load_file
 from test_stable_diffusion import FAMILIES, tiny_pipeline
 
@@ -72,6 +73,10 @@ STUDY = {
         "ddpm": "builtin:fashion-ddpm",
         "text": "sd",
         "own": {"train": {"kind": "ddpm", "dataset": "d", "steps": 2, "size": 8}},
+        "adapted": {
+            "path": "builtin:fashion-ddpm",
+            "adapt": {"dataset": "d", "encoder": "encoder", "steps": 2},
+        },
     },
     "experiments": {
         "g": {
@@ -101,7 +106,8 @@ TO_RAISE = {
 def stored_work():
     """By name, the key that each thing is stored under, and its values."""
     tiny_pipeline(next(iter(FAMILIES)))
-    run_study(STUDY, rules=["generate", "attack", "train_classifier", "train_backbone"])
+    save_encoder()
+    run_study(STUDY, rules=["generate", "attack", "train_classifier", "train_backbone", "adapt"])
     graph, found = make_plan(load_study(STUDY)).graph, {}
     for output, (_, _, job) in graph.of_rule("generate", "attack").items():
         key = shard_fingerprint(job, job.row.settings.identity)

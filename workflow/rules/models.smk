@@ -150,13 +150,37 @@ rule train_backbone:
         "{params.script:q} --threads {threads} {output:q}"
 
 
+job = STUDY.jobs_of("adapt")
+
+
+rule adapt:
+    """Train a small adapter, with which a frozen diffusion model takes an image embedding."""
+    input:
+        data=job.needs("index_data"),
+        frozen_networks=job.needs("download"),
+    output:
+        directory(RESULTS / "adapters/{name}"),
+    log:
+        RESULTS / "logs/adapt/{name}.log",
+    conda:
+        ENVIRONMENT
+    threads: job.threads
+    resources:
+        **job.resources,
+        gpu=job.one_gpu,
+    params:
+        script=job.script("adapt.py"),
+    shell:
+        "{params.script:q} --threads {threads} {output:q}"
+
+
 job = STUDY.jobs_of("open_backbone")
 
 
 rule open_backbone:
     """Recognise a diffusion model, convert it from OpenAI's format, and hash its weights."""
     input:
-        weights=job.needs("download", "train_backbone"),
+        weights=job.needs("download", "train_backbone", "adapt"),
     output:
         directory(RESULTS / "work/backbones/{name}"),
     log:

@@ -28,7 +28,7 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
         for name in study.classifiers:
             assets.classifier(name)
         for name, spec in study.diffusion.items():
-            if spec.train:
+            if spec.trained_on:
                 assets.backbone(name)
     experiments = Experiments(assets)
     runs = plan_retraining(experiments)

@@ -75,12 +75,16 @@ class Workload:
             return self._network_guess(job, kind.action == NAME)
         if isinstance(job, jobs.TrainBackbone):
             return _pass_seconds(PIXEL_BACKBONE_FACTOR * COMPACT_WEIGHTS, job.settings.size**2)
+        if isinstance(job, jobs.Adapt):
+            weights = _weights_in(job.base) if job.base.exists() else USUAL_WEIGHTS
+            side = job.settings.size or SMALL_SIDE
+            return _pass_seconds(_backbone_factor(job.base) * weights, side**2)
         if not folder.exists():
             return _pass_seconds(USUAL_WEIGHTS, SMALL_SIDE**2)
         card = BackboneCard.read(folder)
         side = max(self.card(each).short_side for each in self._datasets if each.exists())
-        factor = PIXEL_BACKBONE_FACTOR if "pixels" in card.offers else 1
-        return _pass_seconds(factor * _weights_in(card.folder), card.side_for(side) ** 2)
+        base = card.additions.get("base", card.folder)
+        return _pass_seconds(_backbone_factor(base) * _weights_in(base), card.side_for(side) ** 2)
 
     def kind(self, action: str, output: Path) -> Kind:
         job = self.graph.nodes[output].job
@@ -163,6 +167,10 @@ class Workload:
 
 def _pass_seconds(weights: float, pixels: int) -> float:
     return pixels * (LEAST_SECONDS_A_PIXEL + weights * SECONDS_A_WEIGHT_AND_PIXEL)
+
+
+def _backbone_factor(folder: Path) -> float:
+    return 1 if (folder / "vae").exists() else PIXEL_BACKBONE_FACTOR
 
 
 def _weights_in(path: Path | None) -> float:

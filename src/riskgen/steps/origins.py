@@ -8,6 +8,7 @@ from pathlib import Path
 from riskgen.errors import UserError, suggest
 from riskgen.runtime.files import WEIGHT_SUFFIXES
 from riskgen.steps.jobs import Download
+from riskgen.study.adapters import ADAPTER_CARD, AdapterCard
 from riskgen.study.backbones import part_config
 from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.config import INCEPTION_FILE
@@ -18,7 +19,7 @@ Origin = Path | Download
 
 BUILTIN = Path(__file__).parents[1] / "builtin"
 BUILTIN_DATA = {"fashion": "fashion", "fashion-domains": "fashion"}
-BUILTIN_BACKBONES = {name: name for name in ("fashion-unclip", "fashion-ddpm")}
+BUILTIN_BACKBONES = {name: name for name in ("fashion-unclip", "fashion-ddpm", "cifar10-unclip")}
 BUILTIN_DECODERS = {"fashion-tiny": "fashion-tiny"}
 CIFAR_HOME = "https://www.cs.toronto.edu/~kriz"
 # Address, MD5 and number of classes.
@@ -79,7 +80,7 @@ def model_origin(spec: ClassifierSpec) -> Origin | None:
     return None
 
 
-def namer_origin(name: str) -> Origin:
+def encoder_origin(name: str) -> Origin:
     return _hub_or_local(name, None)
 
 
@@ -121,9 +122,23 @@ def inception_origin(path: str | None) -> Origin:
     return local(path)
 
 
+def frozen_networks(spec: DiffusionSpec) -> dict[str, Origin]:
+    """Return the origins of the base and the encoder, if this backbone is or trains an adapter."""
+    if spec.path is None:
+        return {}
+    own = backbone_origin(spec.path, spec.revision)
+    if spec.adapt:
+        return {"base": own, "encoder": encoder_origin(spec.adapt.encoder)}
+    if not isinstance(own, Path) or not (own / ADAPTER_CARD).exists():
+        return {}
+    card = AdapterCard.read(own)
+    base = backbone_origin(card.base, card.revision)
+    return {"base": base, "encoder": encoder_origin(card.encoder)}
+
+
 def backbone_additions(spec: DiffusionSpec) -> dict[str, tuple[Origin, str]]:
     """Return the origin of each file that a backbone takes besides its own, and its place there."""
-    additions = {}
+    additions = {name: (origin, "") for name, origin in frozen_networks(spec).items()}
     if (tiny := spec.tiny_autoencoder) and tiny != "none":
         shipped = tiny.startswith("builtin:") and _builtin(tiny, BUILTIN_DECODERS)
         additions["tiny_autoencoder"] = shipped or _hub_or_local(tiny, None), ""
@@ -143,7 +158,7 @@ def _embedding_width(spec: DiffusionSpec) -> int | None:
 
     A wrong guess is caught when the two image encoders are compared.
     """
-    if spec.path is None:
+    if spec.path is None or frozen_networks(spec):
         return None
     origin, part = backbone_origin(spec.path, spec.revision), "image_encoder"
     origin, part = backbone_additions(spec).get("adapter_encoder", (origin, part))

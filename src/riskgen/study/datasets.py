@@ -33,6 +33,7 @@ class DatasetSpec(Settings):
     duplicates: Literal["stop", "drop"] = "drop"
     new_to_model: bool = False
     judge: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
+    second_judge: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
     holder: str | ClassifierSpec | None = Field("auto", union_mode="left_to_right")
 
     shorthand = "path"

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pydantic import model_validator
 
+from riskgen.study.adapters import Adaptation
 from riskgen.study.schema import (
     Few,
     Settings,
@@ -42,6 +43,7 @@ class DiffusionSpec(Settings):
     # Of attention in an OpenAI checkpoint, which does not record it.
     head_width: Few = 64
     train: BackboneTraining | None = None
+    adapt: Adaptation | None = None
 
     shorthand = "path"
 
@@ -49,7 +51,15 @@ class DiffusionSpec(Settings):
     def _has_one_origin(self) -> "DiffusionSpec":
         if (self.path is None) == (self.train is None):
             raise ValueError("give either `path` or `train`")
+        if self.adapt and (self.train or self.ip_adapter):
+            raise ValueError("`adapt` takes a pretrained `path`, with no `train` or `ip_adapter`")
         return self
+
+    @property
+    def trained_on(self) -> str | None:
+        """Name the dataset on which the study trains this backbone or its adapter."""
+        training = self.train or self.adapt
+        return training.dataset if training else None
 
     def serving(self, methods: Iterable[Settings]) -> "DiffusionSpec":
         """Add the usual tiny autoencoder, if none is named and one of `methods` would use it."""

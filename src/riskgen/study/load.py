@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -12,8 +12,6 @@ from riskgen.study.config import Study
 from riskgen.study.experiments import Experiment, MethodRow
 from riskgen.study.miniature import miniature
 from riskgen.study.urls import hide_tokens
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class _NoRepeats(yaml.SafeLoader):
@@ -73,7 +71,9 @@ def read_study_file(path: Path) -> dict[str, Any]:
     return content
 
 
-def validated(model: type[Model], given: Mapping[str, Any], subject: str) -> Model:
+def validated[Model: BaseModel](
+    model: type[Model], given: Mapping[str, Any], subject: str
+) -> Model:
     try:
         return model.model_validate(dict(given))
     except ValidationError as invalid:
@@ -113,12 +113,13 @@ def _linked(study: Study) -> Study:
     }
     study = study.model_copy(update={"classifiers": classifiers})
     for name, backbone in study.diffusion.items():
-        if backbone.train:
-            choose(backbone.train.dataset, study.datasets, f"diffusion.{name}.train.dataset")
+        if backbone.trained_on:
+            key = "train" if backbone.train else "adapt"
+            choose(backbone.trained_on, study.datasets, f"diffusion.{name}.{key}.dataset")
     for name, dataset in study.datasets.items():
         own = [key for key, spec in classifiers.items() if spec.dataset == name]
-        for role, given in [("judge", dataset.judge), ("holder", dataset.holder)]:
-            if isinstance(given, str) and ":" not in given:
+        for role in ("judge", "second_judge", "holder"):
+            if isinstance(given := getattr(dataset, role), str) and ":" not in given:
                 choose(given, ["auto", "none", *own], f"datasets.{name}.{role}")
     experiments = {
         name: _linked_experiment(study, experiment, f"experiments.{name}")

@@ -58,7 +58,7 @@ def _needs(assets: "Assets", dataset: str) -> jobs.Needs:
     experiments = [each for each in study.experiments.values() if each.dataset == dataset]
     generating = [each for each in experiments if each.kind == "generate"]
     trained = [spec.dataset for spec in study.classifiers.values() if spec.may_train]
-    trained += [spec.train.dataset for spec in study.diffusion.values() if spec.train]
+    trained += [spec.trained_on for spec in study.diffusion.values()]
     judge = assets.judge_spec(dataset)
     targets = [study.classifiers[name] for each in generating for name in each.targets]
     patient = any(spec.train and spec.train.patience for spec in study.classifiers.values())

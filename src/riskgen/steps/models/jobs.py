@@ -7,6 +7,7 @@ from riskgen.models.cards import ClassifierCard
 from riskgen.steps.job import Job
 from riskgen.steps.rule import Phase, Rule
 from riskgen.steps.work import DENOISE, NAME, PASS, TRAINING, Units
+from riskgen.study.adapters import Adaptation
 from riskgen.study.backbones import Ability
 from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.image_limits import JUDGE_TEST_IMAGES, NAMED_IMAGES
@@ -41,7 +42,7 @@ class Prepare(Job):
     rivals: list[Path] = []  # the classifiers whose other answers a judge must know by name
     usual_recipe: Training  # for a model that must be trained and has no `train`
     chooses: bool = False  # only for `init`: take the best preprocessing, rather than stop
-    role: Literal["classifier", "judge", "holder"]
+    role: Literal["classifier", "judge", "second judge", "holder"]
     embeddings: str | None = None  # the folder that all studies share; not an input
 
     @property
@@ -121,6 +122,34 @@ class TrainBackbone(Job):
 
     def cut_short(self, steps: int) -> Self:
         return self.model_copy(update={"settings": self.settings.model_copy(update={"steps": 1})})
+
+
+class Adapt(Job):
+    function = "models.adapt:adapt"
+    rules = {"adapt": Rule(Phase.MODELS, "adapters/{name}/", "training")}
+    settings: Adaptation
+    base: Path
+    base_name: str  # as the study gives it, for the adapter's card
+    revision: str | None
+    encoder: Path
+    data: Path
+    seed: int
+
+    @property
+    def model_imports(self) -> tuple[str, ...]:
+        return ("riskgen.training.adapters",)
+
+    @property
+    def holds_a_large_model(self) -> bool:
+        return True
+
+    def work(self, load: "Workload", output: Path) -> Units:
+        examples = self.settings.steps * self.settings.batch_size
+        return [(load.kind(DENOISE, output), TRAINING * examples)]
+
+    def cut_short(self, steps: int) -> Self:
+        brief = {"steps": steps, "images": min(self.settings.images, self.settings.batch_size * 2)}
+        return self.model_copy(update={"settings": self.settings.model_copy(update=brief)})
 
 
 class OpenBackbone(Job):

@@ -119,7 +119,7 @@ def _opened(
         can_be_trained=can_be_trained(module),
         notes=notes,
         choices=choices,
-        only_judges=job.role == "judge",
+        only_judges=job.role in ("judge", "second judge"),
         embeddings=job.embeddings,
         sha256=_fingerprint(job, network, module, conventions, code),
     )

@@ -20,7 +20,7 @@ from riskgen.study.load import validated
 from riskgen.study.training import Training
 
 DEFAULT_JUDGE, DEFAULT_NAMER = "probe:facebook/dinov2-base", "google/siglip-base-patch16-224"
-SMALL_JUDGE = "builtin:judge-cnn"
+DEFAULT_SECOND_JUDGE, SMALL_JUDGE = f"probe:{DEFAULT_NAMER}", "builtin:judge-cnn"
 # Where a study already uses the first for something else, the holder is the second.
 DEFAULT_HOLDERS = ("probe:facebook/dinov2-small", "probe:facebook/dinov2-base")
 
@@ -86,6 +86,10 @@ class Assets:
             default = SMALL_JUDGE if spec.attribute else SHIPPED_JUDGE
         return self._in_role("judge", dataset, spec.judge, default)
 
+    def second_judge_spec(self, dataset: str) -> tuple[str, ClassifierSpec] | None:
+        given = self.study.datasets[dataset].second_judge
+        return self._in_role("second judge", dataset, given, DEFAULT_SECOND_JUDGE)
+
     def holder_spec(self, dataset: str) -> tuple[str, ClassifierSpec] | None:
         """Return the holder's name and keys. The default is a download only if the judge may be."""
         spec, judge = self.study.datasets[dataset], self.judge_spec(dataset)
@@ -112,7 +116,7 @@ class Assets:
         if (role, given, default) == ("judge", "auto", DEFAULT_JUDGE):
             entry["namer"] = DEFAULT_NAMER
         return f"{role} of {dataset}", validated(
-            ClassifierSpec, entry, f"datasets.{dataset}.{role}"
+            ClassifierSpec, entry, f"datasets.{dataset}.{role.replace(' ', '_')}"
         )
 
     def holder(self, dataset: str, targets: list[str]) -> str | None:
@@ -167,8 +171,9 @@ class Assets:
             job = self.preparation(name, spec or self.study.classifiers[name])
             rule = "train_classifier" if job.spec.may_train else "load_classifier"
             if job.is_judge:
-                rule = f"fit_{job.role}"
-                self.classifiers[name] = self.graph.add(rule, slug(job.spec.dataset), job)
+                rule = "fit_holder" if job.role == "holder" else "fit_judge"
+                parts = [job.spec.dataset, *["second"] * (job.role == "second judge")]
+                self.classifiers[name] = self.graph.add(rule, slug(*parts), job)
             else:
                 self.classifiers[name] = self.graph.add(rule, slug(name), job)
         return self.classifiers[name]
@@ -196,10 +201,10 @@ class Assets:
             class_list=origins.local(spec.classes) if isinstance(spec.classes, str) else None,
             companions=origins.companions(origin) if spec.traits.runs_source else [],
             seed=derive_seed(self.study.seed, name),
-            namer=fetched(self.graph, origins.namer_origin(spec.namer)) if spec.namer else None,
+            namer=fetched(self.graph, origins.encoder_origin(spec.namer)) if spec.namer else None,
             rivals=rivals,
             usual_recipe=Training(recipe=spec.default_recipe),
-            role="classifier" if name in self.study.classifiers else name.partition(" ")[0],
+            role="classifier" if name in self.study.classifiers else name.partition(" of ")[0],
             embeddings=str(self.graph.root.with_name(EMBEDDINGS)) if embeds else None,
         )
 
@@ -238,6 +243,17 @@ class Assets:
             source = self.graph.add("train_backbone", slug(name), training)
         else:
             source = fetched(self.graph, origins.backbone_origin(str(spec.path), spec.revision))
+        if spec.adapt:
+            adapting = jobs.Adapt(
+                settings=spec.adapt,
+                base=source,
+                base_name=spec.path,
+                revision=spec.revision,
+                encoder=fetched(self.graph, origins.encoder_origin(spec.adapt.encoder)),
+                data=self.dataset(spec.adapt.dataset),
+                seed=self.study.seed,
+            )
+            source = self.graph.add("adapt", slug(name), adapting)
         job = opening(self.graph, name, spec, source, self._uses(name))
         self.backbones[name] = self.graph.add("open_backbone", slug(name), job)
         return self.backbones[name]

@@ -76,7 +76,8 @@ def _check_independence(assets: Assets, dataset: str, targets: list[str]) -> Non
         if (dataset, name) in assets.conforming:
             tower = origins.text_tower_origin(backbone)
             own = origins.local(f"{backbone.path}/image_encoder")
-            encoders = [_origin_name(each) for each in (own, tower and tower[1]) if each]
+            adapted = origins.frozen_networks(backbone).get("encoder")
+            encoders = [_origin_name(each) for each in (own, tower and tower[1], adapted) if each]
             rivals |= dict.fromkeys(encoders, f"the image encoder of '{name}'")
     if source in rivals:
         raise UserError(

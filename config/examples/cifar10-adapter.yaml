@@ -1,0 +1,12 @@
+# Trains the adapter that ships as builtin:cifar10-unclip, on CIFAR-10's first 10,000 training images.
+# It ends up in results/cifar10-adapter/adapters/cifar10. These steps are sized for a GPU.
+study: cifar10-adapter
+diagnose: false
+
+datasets:
+  cifar10: {path: data/cifar10, judge: none}
+
+diffusion:
+  cifar10:
+    path: google/ddpm-cifar10-32
+    adapt: {dataset: cifar10, steps: 2500, batch_size: 256}
