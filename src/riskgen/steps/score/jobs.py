@@ -49,6 +49,7 @@ class Score(Job):
     attacked: str | None  # the target, whose Grad-CAM the report shows
     classifiers: dict[str, Path]
     judge: Path | None
+    second_judge: Path | None = None
     extractor: Extractor | None
     purifier: Purify | None
     seed: int
@@ -61,7 +62,8 @@ class Score(Job):
         units = [(load.kind(PASS, each), passes) for each in self.classifiers.values()]
         if self.purifier:
             units += [(load.kind(DENOISE, self.purifier.backbone), wanted * self.purifier.t)]
-        return units + (load.passes(self.judge, wanted) if self.judge else [])
+        judges = filter(None, (self.judge, self.second_judge))
+        return units + [each for judge in judges for each in load.passes(judge, wanted)]
 
     def images_in_hand(self, graph: "Graph") -> int:
         return (
@@ -111,6 +113,7 @@ class Result(BaseModel):
     clean_scores: Path | None  # an attack's sources'
     backbone: Path | None
     holder: Path | None
+    second_judge: Path | None = None
     measures: Path
     pilot: Path | None
 

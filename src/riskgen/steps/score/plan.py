@@ -7,6 +7,7 @@ from riskgen.steps.attack.plan import plan_sources
 from riskgen.steps.generate.plan import holder_of
 from riskgen.steps.image_sets import ImageSet
 from riskgen.steps.models.plan import Assets, fetched
+from riskgen.steps.score.second_judge import plan_second_judge
 from riskgen.study.experiments import Experiment
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def plan_result(experiments: "Experiments", image_set: ImageSet) -> jobs.Result:
     scorers = dict.fromkeys([*own, *experiment.transfer])
     for name in scorers:
         assets.predictions(name)
+    second_judge = plan_second_judge(assets, experiment)
     scoring = jobs.Score(
         data=assets.dataset(image_set.dataset),
         manifests=experiments.shards[image_set.name],
@@ -29,6 +31,7 @@ def plan_result(experiments: "Experiments", image_set: ImageSet) -> jobs.Result:
         attacked=image_set.target if experiment.images else None,
         classifiers={name: assets.classifier(name) for name in scorers},
         judge=assets.classifier(judge) if judge else None,
+        second_judge=assets.classifier(second_judge) if second_judge else None,
         extractor=extractor,
         purifier=assets.purifier(experiment),
         seed=experiments.study.seed,
@@ -46,7 +49,7 @@ def plan_result(experiments: "Experiments", image_set: ImageSet) -> jobs.Result:
         seed=experiments.study.seed,
     )
     if experiment.images:
-        clean = scoring.model_copy(update={"manifests": [], "judge": None})
+        clean = scoring.model_copy(update={"manifests": [], "judge": None, "second_judge": None})
         measuring.clean_scores = experiments.graph.add_by_content(
             "score", f"sources-{image_set.target}", clean
         )
@@ -73,6 +76,7 @@ def plan_result(experiments: "Experiments", image_set: ImageSet) -> jobs.Result:
         if image_set.row.info.backbone
         else None,
         holder=assets.classifier(holder) if holder else None,
+        second_judge=scoring.second_judge,
         pilot=experiments.pilots.get(image_set.name),
         measures=experiments.graph.add_by_content("metrics", image_set.name, measuring),
     )

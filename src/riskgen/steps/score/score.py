@@ -15,7 +15,7 @@ from riskgen.errors import UserError
 from riskgen.evaluation.quality import distortion
 from riskgen.evaluation.retakes import stays_wrong
 from riskgen.models.cards import ClassifierCard
-from riskgen.models.classifier import Classifier, predicted
+from riskgen.models.classifier import Classifier, over_images, predicted
 from riskgen.runtime.devices import Hardware, in_batches
 from riskgen.runtime.files import file_hash, remove
 from riskgen.runtime.noise import Noise
@@ -38,6 +38,8 @@ def score(job: jobs.Score, context: Context) -> None:
     classifiers = {name: Classifier.load(path, hardware) for name, path in job.classifiers.items()}
     context.draft.mkdir()
     table["judge"], found = _judged(job, table, hardware)
+    if second := if_fitted(job.second_judge, hardware):
+        table["judge"] = _with_second_opinion(table, second, hardware)
     if job.extractor and has_features(job.extractor):
         if found is None:
             found = features(job.extractor, table, hardware, are_real=not job.manifests)
@@ -92,6 +94,16 @@ def _judged(
     size = hardware.batch_size(max(images[[0]].shape[1:3], judge.working_size))
     results = _joined(list(in_batches(range(len(table)), size, work)))
     return results["answers"], results.get("features")
+
+
+def _with_second_opinion(table: pd.DataFrame, second: Classifier, hardware: Hardware) -> pd.Series:
+    """Return the judges' answers: the first one's, or where that is the label, the second one's."""
+    answers = table["judge"].copy()
+    if len(kept := table[answers == table["label"]]):
+        images = Images(kept)
+        size = max(images[[0]].shape[1:3], second.working_size)
+        answers[kept.index] = over_images(lambda x: predicted(second(x)), images, size, hardware)
+    return answers
 
 
 def _classified(

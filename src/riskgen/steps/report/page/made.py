@@ -131,6 +131,8 @@ class Made:
         holder, backbone = self.result.holder, self.result.backbone
         if holder and not ClassifierCard.read(holder).fitted:
             cautions.append("There were too few images to fit a holder, so nothing held the label.")
+        if (second := self.result.second_judge) and (card := ClassifierCard.read(second)).fitted:
+            cautions.append(f"A label counts as kept only if {card.network.name} keeps it too.")
         conforms = backbone and "embeddings" in BackboneCard.read(backbone).offers
         if self.result.row.settings.needs_text and not conforms:
             cautions.append("This backbone has no image encoder, so there was no conformity term.")
