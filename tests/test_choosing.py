@@ -59,6 +59,20 @@ def test_a_loss_of_four_points_is_found():
     assert 0.03 < np.mean(lost) < 0.05 and found >= 17
 
 
+@pytest.mark.parametrize(("key", "stops"), [("interpolation", False), ("resize", True)])
+def test_a_slight_gain_from_sharper_resampling_stops_nothing(key, stops):
+    random, labels = np.random.default_rng(0), np.arange(512) % 3
+    better = 2.5 * np.eye(3)[labels] + random.normal(size=(512, 3))
+    own = better + 0.55 * random.normal(size=(512, 3))
+    rows = pd.DataFrame({"label": labels, "unit": np.arange(512), "split": "train"})
+    evidence = Evidence(
+        rows,
+        lambda changes, count: (better if changes else own)[:count],
+        rows["label"].value_counts(),
+    )
+    assert bool(evidence.better({}, [{key: "other"}], CLEARLY_BETTER)) == stops
+
+
 def test_larger_logits_or_a_shift_toward_the_rare_class_are_no_better():
     random = np.random.default_rng(0)
     labels = (random.random(3000) < 0.1).astype(int)
