@@ -104,6 +104,13 @@ def test_a_distilled_backbone_is_refused():
         run_study(study("sd"), rules=["adapt"])
 
 
+def test_a_method_that_needs_a_text_encoder_is_refused():
+    config = study()
+    config["experiments"] = {"a": {"targets": "c", "images": 2, "methods": ["aca"]}}
+    with pytest.raises(UserError, match="needs a backbone with a text encoder"):
+        run_study(config, rules=["open_backbone"])
+
+
 def test_an_adapter_is_a_backbone_for_another_study_and_for_python(clothes):
     folder = run_study(study(), rules=["adapt"]) / "adapters/mine"
     names, model = AdapterCard.read(folder).prompts, torch.nn.Flatten()

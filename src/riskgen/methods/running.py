@@ -63,7 +63,9 @@ def working_size(row: MethodRow, models: Models, samples: Samples) -> tuple[int,
     own = (first.shape[2], first.shape[3]) if first.ndim == 4 else None
     if row.info.backbone:
         side = row.settings.model_dump().get("size") or models.backbone.size
-        height, width = own if own and "prompts" not in row.backbone_needs else (side, side)
+        height, width = (
+            own if own and not {"prompts", "text"} & row.backbone_needs else (side, side)
+        )
         sizes.append((models.backbone.memory * height, models.backbone.memory * width))
     elif own:
         sizes.append(own)

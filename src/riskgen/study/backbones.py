@@ -9,10 +9,11 @@ from typing import Any, Literal
 from riskgen.errors import UserError, some
 from riskgen.study.adapters import ADAPTER_CARD, AdapterCard
 
-Ability = Literal["pixels", "prompts", "embeddings"]
+Ability = Literal["pixels", "prompts", "text", "embeddings"]
 WITH_ABILITY: dict[Ability, str] = {
     "pixels": "an unconditional pixel DDPM",
     "prompts": "a backbone that takes a prompt",
+    "text": "a backbone with a text encoder",
     "embeddings": "Stable unCLIP, `adapt`, or Stable Diffusion with an `ip_adapter`",
 }
 SMALL_DDPM = "google/ddpm-cifar10-32"
@@ -97,7 +98,7 @@ BACKBONES = {
     "unclip": Family(
         "unclip:Unclip",
         "in the layout of Stable unCLIP",
-        ("prompts", "embeddings"),
+        ("prompts", "text", "embeddings"),
         _is_unclip,
         latent_size,
         ("tiny_autoencoder",),
@@ -105,7 +106,7 @@ BACKBONES = {
     "stable_diffusion": Family(
         "stable_diffusion:StableDiffusion",
         "Stable Diffusion 1.x, 2.x or XL",
-        ("prompts",),
+        ("prompts", "text"),
         _is_stable_diffusion,
         latent_size,
         ("tiny_autoencoder", "adapter", "adapter_encoder"),

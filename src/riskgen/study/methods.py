@@ -103,7 +103,7 @@ METHODS = {
     "bpda-eot": _through_purifier("bpda:bpda_eot", attacks.Bpda),
     "diff-bpda": _through_purifier("bpda:diff_bpda", attacks.DiffBpda),
     "joint": _through_purifier("bpda:joint", attacks.Joint),
-    "aca": Method("aca:aca", attacks.Aca, backbone=True, needs="prompts", cost=10.0),
+    "aca": Method("aca:aca", attacks.Aca, backbone=True, needs="text", cost=10.0),
 }
 
 
