@@ -38,7 +38,7 @@ class Outcome(IntEnum):
 
 def test_weights(results: Path, weights: Path, classifier: str | None) -> Outcome:
     """Print what the new weights fix and break, and what could not be tested."""
-    plan = _finished_plan(results)
+    plan = _last_plan(results)
     report = plan.graph.nodes[plan.graph.output("report")].job
     assert isinstance(report, jobs.Report)
     targets = {result.target for result in report.results} or report.models
@@ -46,6 +46,11 @@ def test_weights(results: Path, weights: Path, classifier: str | None) -> Outcom
     name = choose(classifier or only, report.models, "--classifier")
     model, index = report.models[name], plan.graph.nodes[report.models[name].data].job
     assert isinstance(index, jobs.Index)
+    if not _is_sound(plan, model.predictions):
+        raise UserError(
+            f"The last run of {results} did not finish, so there is nothing sound to compare "
+            "with. Run its study again first."
+        )
     data = Dataset.load(model.data)
     if changed := changed_test_files(index, data):
         raise UserError(
@@ -78,18 +83,22 @@ def test_weights(results: Path, weights: Path, classifier: str | None) -> Outcom
     return Outcome.REGRESSION if found.worse else Outcome.UNCONFIRMED_FALL
 
 
-def _finished_plan(results: Path) -> Plan:
+def _last_plan(results: Path) -> Plan:
     if not (study := last_study(Folder(results))):
         raise UserError(f"{results} was not run from {Path.cwd()}. Run its study here first.")
-    plan = make_plan(study, results.parent)
+    return make_plan(study, results.parent)
+
+
+def _is_sound(plan: Plan, predictions: Path) -> bool:
+    """Tell whether the stored answers are those of the stored model, on the stored data."""
     # A run sets these aside before it changes a model or the data, and writes them only after the
-    # models have answered again. So with either, the stored answers are those of the stored models.
-    if not any(plan.graph.output(rule).exists() for rule in ("summary", "collect_real_images")):
-        raise UserError(
-            f"The last run of {results} did not finish, so there is nothing sound to compare "
-            "with. Run its study again first."
-        )
-    return plan
+    # models have answered again. A run that was asked for one table writes neither.
+    if any(plan.graph.output(rule).exists() for rule in ("summary", "collect_real_images")):
+        return True
+    cards = [folder / "card.json" for folder in plan.graph.inputs(predictions)]
+    if not all(file.exists() for file in (predictions, *cards)):
+        return False
+    return all(card.stat().st_mtime_ns < predictions.stat().st_mtime_ns for card in cards)
 
 
 def _changes(found: Comparison, before: pd.DataFrame, after: pd.DataFrame) -> Iterator[str]:
