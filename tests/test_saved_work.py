@@ -61,7 +61,7 @@ def test_a_second_study_embeds_only_new_images_and_other_weights_embed_all(monke
     table, features = judged("first")
     everything = sum(sizes)
     again = judged("second")
-    assert sizes == [2], "only the pair that any model is tried on when it is opened"
+    assert sizes == [2, 2], "only the pair that it is tried on, for the index and for its fitting"
     assert again[0].equals(table) and (again[1] == features).all()
 
     shutil.rmtree("results/.embeddings")
