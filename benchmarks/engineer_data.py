@@ -89,9 +89,10 @@ def write_tuned_model(folder: Path) -> None:
     inputs, optimizer = prepared(model, images), torch.optim.AdamW(model.parameters())
     batches = [each for _ in range(EPOCHS) for each in torch.randperm(len(labels)).split(32)]
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.5e-3, total_steps=len(batches))
+    has_bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     for batch in batches:
         flipped = inputs[batch].flip([axis for axis in (2, 3) if torch.rand(()) < 0.5])
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16):
             logits = model(flipped.contiguous(memory_format=torch.channels_last))
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(logits.float(), labels[batch], 1 / counts).backward()
@@ -103,7 +104,7 @@ def write_tuned_model(folder: Path) -> None:
 def write_model(folder: Path) -> None:
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
     images, labels = labelled(folder, "train")
-    layer = LogisticRegression(C=0.3, max_iter=500).fit(outputs(model, images), labels)
+    layer = LogisticRegression(alpha=1 / 0.3, max_iter=500).fit(outputs(model, images), labels)
     head = {"fc.weight": layer.coef_.copy(), "fc.bias": layer.intercept_}
     weights = model.state_dict() | {k: torch.tensor(v).float() for k, v in head.items()}
     torch.save(weights, folder / "model.pt")
