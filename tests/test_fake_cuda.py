@@ -8,10 +8,14 @@ import torch
 import transformers
 import yaml
 from fake_cuda import FakeCuda, FakeTensor, replace_tensors
-from helpers import ROOT, apply, riskgen, samples, write_yaml
+from helpers import CPU, ROOT, apply, riskgen, samples, write_yaml
+from random_weights import save_encoder
 
+from riskgen.data.layouts.fashion import NAMES
+from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.methods.interface import Models
+from riskgen.models.adapted import Adapted
 from riskgen.models.cards import Conventions
 from riskgen.models.classifier import Classifier
 from riskgen.models.compact import EMBED_WIDTH
@@ -20,8 +24,10 @@ from riskgen.models.probe import Probe
 from riskgen.models.unclip import Unclip
 from riskgen.runtime.devices import Hardware
 from riskgen.steps.origins import BUILTIN
+from riskgen.study.adapters import ADAPTER_CARD, EMBEDDING_WIDTH, Adaptation, AdapterCard
 from riskgen.study.config import Compute
 from riskgen.study.training import Training
+from riskgen.training.adapters import train_adapter
 from riskgen.training.classifiers import train_classifier
 
 CUDA = Hardware(torch.device("cuda:0"), Compute(precision="float32", batch_size=4))
@@ -65,6 +71,21 @@ def test_a_method_keeps_its_tensors_on_the_card(method, cuda, fashion_run, cloth
         with torch.no_grad():
             images = apply(method, models, inputs, labels, **METHODS[method])
     assert images.is_cuda and images.shape[:2] == (2, 3)
+
+
+def test_an_adapter_keeps_its_tensors_on_the_card(cuda, fashion, fashion_run, clothes):
+    ddpm, folder, encoder = BUILTIN / "fashion-ddpm", Path(), Path(save_encoder())
+    card = AdapterCard(base="-", encoder="-", size=28, grey=True, prompts=NAMES)
+    Path(ADAPTER_CARD).write_text(card.model_dump_json())
+    images, settings = Images(fashion.rows("train", limit=20)), Adaptation(dataset="d", steps=1)
+    taught = images, torch.randn(20, 32), torch.arange(20) % 10, settings, 0
+    train_adapter(Ddpm(ddpm, CPU), *taught, CPU.device, folder, Path("scratch"))
+    with cuda, torch.no_grad():
+        models = Models(classifier=Classifier.load(fashion_run / "classifiers/cnn", CUDA))
+        models.backbone = Adapted(folder, CUDA, ddpm, encoder)
+        real, labels = (each[:2].to(CUDA.device) for each in clothes)
+        for inputs in (real, real.new_zeros(2, 0), real.new_zeros(2, EMBEDDING_WIDTH)):
+            assert apply("unguided", models, inputs, labels, **ONE).is_cuda
 
 
 def test_the_judge_keeps_its_tensors_on_the_card(cuda, clothes):
