@@ -1,4 +1,4 @@
-# Trains the adapter that ships as builtin:cifar10-unclip, on CIFAR-10's first 10,000 training images.
+# Trains an adapter for a pretrained DDPM on CIFAR-10's training images, which that DDPM has seen too.
 # It ends up in results/cifar10-adapter/adapters/cifar10. These steps are sized for a GPU.
 study: cifar10-adapter
 diagnose: false
