@@ -110,6 +110,26 @@ def test_one_class_is_not_outvoted_and_a_lost_judge_excuses_nothing():
     assert safe_severity(changed, "c", 3) == 0
 
 
+def test_a_fooled_judge_excuses_nothing_where_no_measure_parts_the_classes():
+    """Framing cuts clothes so that a judge takes them for others, but a dress stays a dress."""
+    config = {
+        "study": "s",
+        "diagnose": False,
+        "datasets": {"d": {"path": "builtin:fashion", "categories": ["dress", "trousers", "coat"]}},
+        "classifiers": {"m": {"model": "builtin:small-cnn", "train": {"steps": 40}}},
+        "experiments": {
+            "e": {
+                "targets": "m",
+                "images": 36,
+                "methods": {"conditions": {"conditions": "framing"}},
+            }
+        },
+    }
+    root = run_study(config, rules=["sweep"])
+    swept = pd.read_parquet(next(root.glob("work/sweeps/*/survival.parquet")))
+    assert (swept["kept"] < swept["judged"] / 2).any() and "changed" not in set(swept["fate"])
+
+
 def test_a_model_is_not_blamed_for_calling_a_defocused_photo_blurred(shared_data):
     for split, count in [("train", 24), ("test", 16)]:
         files = sorted((shared_data / "scenes/labelled" / split / "buildings").iterdir())

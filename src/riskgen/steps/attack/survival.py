@@ -30,8 +30,6 @@ LEAST_A_CLASS, MOST_A_CLASS, MOST_CLASSES = 4, 12, 24
 RELIABLE = 0.8
 # An image is like a class if it is as near to those real images as all but this share of them are.
 REFERENCE_IMAGES, OUTLYING = 32, 0.1
-# Beyond this severity, a judge takes even ruined images for a neighbouring class.
-MODERATE = 3
 
 
 def survival_table(job: jobs.SweepConditions, hardware: Hardware) -> pd.DataFrame:
@@ -99,8 +97,8 @@ class _Witness:
     def verdicts(self, rows: pd.DataFrame, name: str, severity: int) -> tuple[np.ndarray, ...]:
         """Say which images keep their label, and which other class each has become like, if any.
 
-        A judge also gives other answers when an image is merely unlike any that it knows. So the
-        image must lie near that class's real ones, and after a harsh change its pixels must agree.
+        A judge can be fooled too, as when JPEG's blocks look like a defect to it. So the image
+        must lie near that class's real ones, and its pixels must agree.
         """
         answers, features = self._seen(rows, name, severity)
         kept = answers == rows["label"].to_numpy()
@@ -109,10 +107,8 @@ class _Witness:
             for at in np.flatnonzero(~kept & np.isin(answers, self._data.card.labels)):
                 units, real, least = self._reference(int(answers[at]))
                 nearness = (real[units != rows["unit"].iloc[at]] * features[at]).sum(1)
-                if nearness.max(initial=-1) >= least and (
-                    severity <= MODERATE
-                    or self._crosses(rows[at : at + 1], name, severity, answers[at])
-                ):
+                is_near = nearness.max(initial=-1) >= least
+                if is_near and self._crosses(rows[at : at + 1], name, severity, answers[at]):
                     became[at] = answers[at]
         return kept, became
 
