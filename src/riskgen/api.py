@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskgen.data.images import View
+from riskgen.data.view import View, square
 from riskgen.errors import UserError, some
 from riskgen.evaluation.preprocessing import SAMPLE, merit
 from riskgen.methods.interface import Models
@@ -193,7 +193,7 @@ class _Run:
         if self.row.info.backbone:
             name = first_possible(self.row.sources, self.card.offers)
             side = choosing.size or self.card.side_for(side)
-        view = View(size=(side, side), short_side=side, interpolation="bicubic")
+        view = square(side)
         photos = Photos(self.labels, lambda at: as_saved(framed(self.images[list(at)], view)))
         material = Material(
             choosing,

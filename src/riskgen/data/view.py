@@ -67,3 +67,8 @@ class View(BaseModel, frozen=True):
     def torch_mode(self) -> str:
         """Return torch's name for the interpolation. Its "nearest" is half a pixel off Pillow's."""
         return "nearest-exact" if self.interpolation == "nearest" else self.interpolation
+
+
+def square(side: int) -> View:
+    """Return the view in which a backbone or its encoder sees an image: its centre, this large."""
+    return View(size=(side, side), short_side=side, interpolation="bicubic")

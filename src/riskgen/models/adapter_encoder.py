@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from riskgen.data.listing import folded
-from riskgen.data.view import View
+from riskgen.data.view import square
 from riskgen.errors import UserError, some
 from riskgen.models.cards import Network
 from riskgen.models.classifier import framed
@@ -38,14 +38,10 @@ class AdapterEncoder:
         self._features = Features(encoder, hardware)
         stored = load_file(folder / ENCODER_WEIGHTS)
         self._centre, self._axes = (stored[k].to(hardware.device) for k in ("centre", "axes"))
-        self.view, self.width = square(AdapterCard.read(folder).size), self._axes.shape[1]
+        self.view = square(AdapterCard.read(folder).size)
 
     def __call__(self, images: Tensor) -> Tensor:
         return (self._features(framed(images, self.view)) - self._centre) @ self._axes
-
-
-def square(side: int) -> View:
-    return View(size=(side, side), short_side=side, interpolation="bicubic")
 
 
 def class_means(folder: Path, prompts: list[str]) -> Tensor:

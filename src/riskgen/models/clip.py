@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import CLIPTextModelWithProjection, CLIPTokenizer, CLIPVisionModelWithProjection
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
-from riskgen.data.images import View
+from riskgen.data.view import square
 from riskgen.errors import UserError
 from riskgen.models.classifier import framed
 from riskgen.models.pretrained import load_pretrained
@@ -28,7 +28,7 @@ class ImageEncoder:
         network = load_pretrained(CLIPVisionModelWithProjection, folder)
         side, self.width = network.config.image_size, network.config.projection_dim
         self.network: Any = hardware.frozen(network)
-        self.view = View(size=(side, side), short_side=side, interpolation="bicubic")
+        self.view = square(side)
         # An IP-Adapter's encoder comes without these, and diffusers then takes CLIP's.
         config = {"image_mean": OPENAI_CLIP_MEAN, "image_std": OPENAI_CLIP_STD}
         if (file := folder.parent / "feature_extractor/preprocessor_config.json").exists():

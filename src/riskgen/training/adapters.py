@@ -11,9 +11,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from riskgen.data.loader import Images
+from riskgen.data.view import square
 from riskgen.models.adapted import used_levels
 from riskgen.models.adapter import Adapter, class_condition, image_condition
-from riskgen.models.adapter_encoder import Features, square
+from riskgen.models.adapter_encoder import Features
 from riskgen.models.backbone import Backbone
 from riskgen.models.classifier import over_images
 from riskgen.models.probe import PROBE_LEAST_SIDE

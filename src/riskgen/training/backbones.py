@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from transformers import CLIPImageProcessor, CLIPTextModel
 
 from riskgen.data.loader import Images
-from riskgen.data.view import View
+from riskgen.data.view import square
 from riskgen.models import compact
 from riskgen.models.architectures import PoolTo
 from riskgen.runtime.tensors import per_image, sent, to_tensor
@@ -86,7 +86,7 @@ def train_backbone(
     scratch: Path,
 ) -> None:
     """Fit a backbone to these images and save it as a diffusers pipeline."""
-    view = View(size=(settings.size,) * 2, short_side=settings.size, interpolation="bicubic")
+    view = square(settings.size)
     labels = torch.tensor(rows["label"].to_numpy(), device=device)
     trainer = _Trainer(Images(rows, view, cache=True), labels, seed, device, scratch)
     width = settings.width or DEFAULT_WIDTH[settings.kind]

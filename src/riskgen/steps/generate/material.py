@@ -7,7 +7,7 @@ from torch import Tensor
 
 from riskgen.data.dataset import Dataset
 from riskgen.data.loader import Images
-from riskgen.data.view import View
+from riskgen.data.view import square
 from riskgen.models.cards import BackboneCard
 from riskgen.models.classifier import Classifier
 from riskgen.runtime.tensors import to_tensor
@@ -27,7 +27,7 @@ def material_of(job: jobs.Screening, data: Dataset, context: Context) -> Materia
         BackboneCard.read(job.backbone),
     )
     side = job.choosing.size or backbone.side_for(data.card.short_side)
-    view = View(size=(side, side), short_side=side, interpolation="bicubic")
+    view = square(side)
 
     def photos(of: pd.DataFrame) -> Photos:
         images = Images(of, view)

@@ -48,8 +48,9 @@ def _train(
     import torch
 
     from riskgen.data.loader import Images
+    from riskgen.data.view import square
     from riskgen.models.adapted import load_base
-    from riskgen.models.adapter_encoder import Features, square
+    from riskgen.models.adapter_encoder import Features
     from riskgen.models.ddpm import Ddpm
     from riskgen.training import adapters
 
