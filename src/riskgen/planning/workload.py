@@ -76,9 +76,8 @@ class Workload:
         if isinstance(job, jobs.TrainBackbone):
             return _pass_seconds(PIXEL_BACKBONE_FACTOR * COMPACT_WEIGHTS, job.settings.size**2)
         if isinstance(job, jobs.Adapt):
-            weights = _weights_in(job.base) if job.base.exists() else USUAL_WEIGHTS
             side = job.settings.size or SMALL_SIDE
-            return _pass_seconds(_backbone_factor(job.base) * weights, side**2)
+            return _pass_seconds(_backbone_factor(job.base) * _weights_in(job.base), side**2)
         if not folder.exists():
             return _pass_seconds(USUAL_WEIGHTS, SMALL_SIDE**2)
         card = BackboneCard.read(folder)
