@@ -59,7 +59,7 @@ def seconds_an_image(run: Callable[[], object], images: int) -> tuple[float, flo
     return second / images, first - second
 
 
-def main(folder: Path, tiny: Path, device: str, images: int) -> None:
+def main(folder: Path, tiny: Path, device: str, images: int, eager: bool) -> None:
     hardware = Hardware.of(Compute(device=device, precision="float16"))
     models = models_around(Unclip(folder, hardware), hardware)
     times = {"published way": seconds_an_image(partial(published_way, models, hardware), 2)}
@@ -71,8 +71,9 @@ def main(folder: Path, tiny: Path, device: str, images: int) -> None:
     for recipe in AIMS:
         run = partial(make, models, samples, hardware, recipe=recipe)
         times[recipe] = seconds_an_image(run, images)
-        with compiled(models.backbone):
-            times[f"{recipe}, compiled"] = seconds_an_image(run, images)
+        if not eager:
+            with compiled(models.backbone):
+                times[f"{recipe}, compiled"] = seconds_an_image(run, images)
     table = pd.DataFrame(times, ["seconds an image", "seconds to start"]).T
     table["times quicker"] = times["published way"][0] / table["seconds an image"]
     # A shard of the default size is seldom long enough to be compiled.
@@ -84,6 +85,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--images", type=int, default=16)
+    parser.add_argument("--eager", action="store_true", help="leave out compiling, which is slow")
     parser.add_argument("--backbone", type=Path, help="a folder to use instead of random weights")
     parser.add_argument("--tiny", type=Path, help="likewise, for its tiny autoencoder")
     arguments = parser.parse_args()
@@ -93,4 +95,4 @@ if __name__ == "__main__":
             save_random_unclip(backbone := Path(scratch, "unclip"))
         if not (tiny := arguments.tiny):
             save_random_taesd(tiny := Path(scratch, "taesd"))
-        main(backbone, tiny, arguments.device, arguments.images)
+        main(backbone, tiny, arguments.device, arguments.images, arguments.eager)
