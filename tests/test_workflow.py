@@ -186,7 +186,8 @@ def test_adding_training_to_a_ready_made_models_study_remakes_no_image(fashion_r
         "diffusion": {"unclip": "builtin:fashion-unclip"},
         "experiments": {"g": generate},
     }
-    before = image_times(run_study(config))
+    before = image_times(root := run_study(config))
+    tested = set(Dataset.load(root / "work/data/d").rows("test")["id"])
     config["classifiers"]["new"] = {"model": "builtin:small-cnn", "train": {"steps": 30}}
     config["datasets"]["d"]["judge"] = "builtin:judge-cnn"
     generate |= {"transfer": ["new"], "retrain": {"seeds": 1, "train": {"epochs": 1}}}
@@ -195,7 +196,9 @@ def test_adding_training_to_a_ready_made_models_study_remakes_no_image(fashion_r
     assert image_times(root) == before
 
     table = Dataset.load(root / "work/data/d").table
-    assert table["split"].value_counts().to_dict() == {"train": 36, "val": 12, "test": 12}
+    # A test image stays one for good, so training takes its images from the other half.
+    assert set(table["id"][table["split"] == "test"]) == tested
+    assert table["split"].value_counts().to_dict() == {"train": 21, "val": 9, "test": 30}
     assert table["fitting"].sum() == 30 and "test" not in set(table["split"][table["fitting"]])
     # Two steps of fine-tuning at 3e-4, not of training from scratch at 2e-3.
     tuned = load_file(next(root.glob("retrained/*original*/model.safetensors")))
