@@ -23,6 +23,7 @@ class Training(Settings):
     mixup: NonNegative = 0.0
     freeze_batchnorm: bool = False
     batch_per_domain: bool = False
+    balanced: bool = False  # every class is drawn equally often
     patience: Repeats | None = None
     images: Count | None = None
     # The rate is a share of each tensor's own size, so that it suits any network.
@@ -86,7 +87,7 @@ class Training(Settings):
 
         The keys that format 1 lacks count only where used.
         """
-        later = ("relative_lr", "judges_share", "most_megapixels")
+        later = ("relative_lr", "judges_share", "most_megapixels", "balanced")
         return self.model_dump(exclude={key for key in later if not getattr(self, key)})
 
     def steps_for(self, images: int, pixels: int) -> int | None:

@@ -43,8 +43,9 @@ def train_classifier(
 ) -> None:
     """Train a classifier on `rows`. Added images change what is trained on, not for how many steps.
 
-    With `no_class`, destroyed images are mixed in under that label. `soft_labels` are for `rows`.
-    Training keeps the `balance` between the classes that some model has.
+    With `no_class`, destroyed images are mixed in under that label. `soft_labels` are for `rows`,
+    and `added` may have a column `soft_label`. Training keeps the `balance` between the classes
+    that some model has.
 
     `alter` changes each batch after the recipe's own augmentation. Given `file_size`, it comes
     first instead, and gets the files of that size before they are enlarged.
@@ -80,9 +81,8 @@ def train_classifier(
 
     leaning = balance.leaning() if balance else None
 
-    if soft_labels is not None:
-        soft = F.one_hot(labels[real_count:], soft_labels.shape[1])
-        labels = torch.cat([torch.from_numpy(soft_labels).to(device), soft])
+    if (soft := _soft_targets(rows, soft_labels)) is not None:
+        labels = torch.from_numpy(soft).to(device)
 
     def loss(batch: Read) -> Tensor:
         inputs, targets = examples(batch)
@@ -110,6 +110,8 @@ def train_classifier(
     groups = [np.arange(len(rows))]
     if recipe.batch_per_domain:
         groups = [np.flatnonzero(rows["domain"] == domain) for domain in domains]
+    if recipe.balanced:
+        groups = [_with_equal_classes(each, rows["label"].to_numpy()[each]) for each in groups]
     fit(
         classifier,
         loss,
@@ -123,6 +125,26 @@ def train_classifier(
     )
     if balance:
         balance.restore(classifier)
+
+
+def _soft_targets(rows: pd.DataFrame, first: np.ndarray | None) -> np.ndarray | None:
+    """Return every row's class probabilities, if the `first` rows or others have soft labels."""
+    own = rows["soft_label"].notna().to_numpy() if "soft_label" in rows else np.zeros(0, bool)
+    later = np.array(rows["soft_label"][own].tolist()) if own.any() else None
+    if (given := first if first is not None else later) is None:
+        return None
+    targets = (rows[["label"]].to_numpy() == np.arange(given.shape[1])).astype(np.float32)
+    if first is not None:
+        targets[: len(first)] = first
+    if later is not None:
+        targets[own] = later
+    return targets
+
+
+def _with_equal_classes(examples: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Repeat the examples of each class until it has as many as the largest."""
+    classes, sizes = np.unique(labels, return_counts=True)
+    return np.concatenate([np.resize(examples[labels == each], sizes.max()) for each in classes])
 
 
 def trains_in_bfloat16(classifier: Classifier, hardware: Hardware) -> bool:
