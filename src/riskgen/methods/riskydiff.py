@@ -95,7 +95,8 @@ def start(batch: Batch, backbone: Backbone, settings: Unguided) -> tuple[Tensor,
     They are pure noise, or where the batch holds images, those images noised part of the way.
     """
     count, from_images = settings.steps, batch.inputs.ndim == 4
-    strength = (settings.strength or backbone.strength) if from_images else 1.0
+    usual = max(backbone.strength, settings.least_strength)
+    strength = (settings.strength or usual) if from_images else 1.0
     steps = backbone.steps(count, strength) if count else backbone.quick_steps(strength)
     if from_images:
         clean = backbone.encode(batch.inputs)

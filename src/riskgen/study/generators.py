@@ -47,13 +47,26 @@ class Unguided(Sampling):
     recipe: str = "fast"
     source: str | None = None
     strength: Annotated[Share, Field(gt=0, lt=1)] | None = None
+    least_strength: Annotated[Share, Field(lt=1)] = 0.0
     cfg_share: Share = 1.0
     validation_fraction: Annotated[Share, Field(gt=0)] = 1.0
 
     recipes: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {},
         "fast": {"steps": None, "cfg_share": 0.5},
+        "teach": {"steps": None, "cfg_share": 0.0, "least_strength": 0.33},
     }
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        # Stored images have no `least_strength` in their key.
+        return {k: v for k, v in super().identity.items() if v or k != "least_strength"}
+
+    def for_teaching(self, given: dict[str, Any]) -> dict[str, Any]:
+        if self.recipe == "teach":
+            return given
+        shared = {key: value for key, value in given.items() if key in Unguided.model_fields}
+        return shared | {"recipe": "teach"}
 
     @property
     def uses_target(self) -> bool:
@@ -107,6 +120,8 @@ class RiskyDiff(Unguided):
             "finishing_steps": 5,
             "preview": True,
         },
+        "teach": Unguided.recipes["teach"]
+        | {"conformity": 0.0, "direct": True, "retakes": 1, "stop_below": 0.5, "preview": True},
     }
 
     @property

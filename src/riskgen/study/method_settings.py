@@ -111,6 +111,10 @@ class MethodSettings(Settings):
         """Return the settings that a control must share, to be the same run with guidance off."""
         return {}
 
+    def for_teaching(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Turn the keys that a row was `given` into those that make images to train on."""
+        return given
+
     def shortened(self, defended: bool) -> tuple[dict[str, Any], float]:
         """Return the changes that make a quick trial, and how many times longer the whole takes."""
         values = self.model_dump()
