@@ -11,7 +11,9 @@ import pandas as pd
 
 from riskgen.data.dataset import Dataset
 from riskgen.data.images import encode_png
+from riskgen.errors import UserError
 from riskgen.methods.running import Proposed, Samples, propose
+from riskgen.runtime.files import file_hash, remove
 from riskgen.runtime.older_formats import former_identity
 from riskgen.runtime.progress import Progress
 from riskgen.runtime.seeds import fingerprint
@@ -81,6 +83,16 @@ def run_shard(job: jobs.Shard, context: Context) -> None:
     if job.pilot:
         manifest["seconds"] += Pilot.read(job.pilot).seconds / _set_size(job)
     manifest.to_parquet(context.draft)
+
+
+def verified_manifest(manifest: Path) -> pd.DataFrame:
+    """Read a list of images, and stop if any of them has changed on disk."""
+    table = pd.read_parquet(manifest)
+    for file, expected in zip(map(Path, table["file"]), table["sha256"], strict=True):
+        if not file.exists() or file_hash(file) != expected:
+            remove(manifest)  # so that the workflow runs the job that made it
+            raise UserError(f"{file} changed after it was made. Run again to restore it.")
+    return table
 
 
 def _set_size(job: jobs.Shard) -> int:

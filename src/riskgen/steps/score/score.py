@@ -11,19 +11,18 @@ from torch import Tensor
 
 from riskgen.data.dataset import Dataset
 from riskgen.data.loader import Images
-from riskgen.errors import UserError
 from riskgen.evaluation.quality import distortion
 from riskgen.evaluation.retakes import stays_wrong
 from riskgen.models.cards import ClassifierCard
 from riskgen.models.classifier import Classifier, over_images, predicted
 from riskgen.runtime.devices import Hardware, in_batches
-from riskgen.runtime.files import file_hash, remove
 from riskgen.runtime.noise import Noise
 from riskgen.runtime.seeds import derive_seed
 from riskgen.runtime.tensors import to_tensor
 from riskgen.steps import jobs
 from riskgen.steps.context import Context
 from riskgen.steps.generate.shard_models import if_fitted, load_purifier
+from riskgen.steps.generate.shards import verified_manifest
 from riskgen.steps.score.features import features, has_features
 from riskgen.steps.score.heat_maps import save_heat_maps
 from riskgen.study.experiments import DEFENDED
@@ -151,15 +150,9 @@ def _lasts(
 
 
 def _verified_manifest(job: jobs.Score) -> pd.DataFrame:
-    parts = []
-    for owner in job.manifests or [Path(str(job.sources))]:
-        table = pd.read_parquet(owner)
-        for file, expected in zip(map(Path, table["file"]), table["sha256"], strict=True):
-            if not file.exists() or file_hash(file) != expected:
-                remove(owner)  # so that the workflow runs the job that made it
-                raise UserError(f"{file} changed after it was made. Run again to restore it.")
-        # A shard is empty when the dataset has fewer images than were asked for.
-        parts += [table[table["position"] < job.count]] if len(table) else []
+    tables = map(verified_manifest, job.manifests or [Path(str(job.sources))])
+    # A shard is empty when the dataset has fewer images than were asked for.
+    parts = [table[table["position"] < job.count] for table in tables if len(table)]
     return pd.concat(parts, ignore_index=True)
 
 
