@@ -50,7 +50,7 @@ def retrained(config):
 def test_every_arm_adds_equally_many_images_that_the_judge_kept():
     methods = {"riskydiff": {"steps": 2, "scale": 8}, "unguided": {"steps": 2}}
     target = {"model": "builtin:small-cnn", "train": {"steps": 40}}
-    config = study(target, "builtin:judge-cnn", methods, real=25, seeds=2)
+    config = study(target, "builtin:judge-cnn", methods, real=25, seeds=2, recipe="paper")
     rows = samples(root := run_study(config)).query("judge == label and copy_of.isna()")
     kept = rows.groupby("method").size()
     assert kept["riskydiff"] != kept["unguided"]
@@ -139,6 +139,7 @@ def test_a_later_round_aims_at_the_model_that_the_earlier_ones_made():
     methods = {"riskydiff": {"steps": 2, "scale": 4}, "unguided": {"steps": 2}}
     target = {"model": "builtin:small-cnn", "train": {"steps": 40}}
     config = study(target, methods=methods, keep="all", rounds=2, images=25, train={"steps": 30})
+    config["experiments"]["e"]["retrain"]["recipe"] = "paper"
     rows = samples(root := run_study(config, skip=()))
     assert rows.groupby("method")["sha256"].nunique().tolist() == [60, 60]
     runs = pd.read_csv(root / "retraining.csv").set_index("augmentation")

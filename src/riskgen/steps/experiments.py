@@ -1,5 +1,6 @@
 """Plans each experiment's images and their scores."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -45,6 +46,28 @@ class Experiments:
             name: plan_audit(assets, name, list(dict.fromkeys(v))) for name, v in targets.items()
         }
         self.audits = {dataset: audit for dataset, audit in audits.items() if audit}
+
+    def teaching_images(
+        self, first: jobs.Result, target: str, number: int, total: int | None
+    ) -> Path:
+        """Plan a row's images for one round of training, and their labels."""
+        experiment = self.study.experiments[first.experiment]
+        if total:
+            classes = self.assets.category_counts[str(experiment.dataset)] or 1
+            experiment = experiment.model_copy(update={"per_category": math.ceil(total / classes)})
+        image_set = ImageSet(
+            first.experiment, experiment, first.method, target, number, teaches=True, total=total
+        )
+        assert experiment.retrain
+        judge = self.assets.judge(image_set.dataset) if experiment.retrain.keep != "all" else None
+        job = jobs.LabelImages(
+            data=first.data,
+            manifests=plan_shards(self, image_set),
+            judge=self.assets.classifier(judge) if judge else None,
+            judged=self.assets.predictions(judge) if judge else None,
+            predictions=first.predictions,
+        )
+        return self.graph.add_by_content("label_images", image_set.name, job)
 
     def later_round(self, first: jobs.Result, target: str, number: int) -> jobs.Result:
         """Plan the same row again, with fresh noise, for a target that has been retrained.

@@ -19,13 +19,18 @@ class ImageSet:
     target: str
     round: int = 0  # of retraining
     split: Literal["test", "train"] = "test"  # that an attack alters
+    teaches: bool = False  # its images are made to be trained on, and for nothing else
+    total: int | None = None  # of such images, if not `count` for each class
 
     def seed(self, study_seed: int) -> int:
+        if self.teaches:
+            return derive_seed(study_seed, "teaching", self.round)
         return derive_seed(study_seed, "round", self.round) if self.round else study_seed
 
     @property
     def row(self) -> MethodRow:
-        return self.experiment.methods[self.method]
+        row = self.experiment.methods[self.method]
+        return row.for_teaching if self.teaches else row
 
     @property
     def count(self) -> int:
@@ -52,6 +57,8 @@ class ImageSet:
         key: list[object] = [settings.changes, defence and defence.model_dump()]
         if self.round:
             key += [self.round, self.target]
+        if self.teaches:
+            key += ["teaching", self.target, self.count, self.total]
         if self.split != "test":
             key += [self.split, self.count]
         if self.row.file:

@@ -42,6 +42,8 @@ class Defence(Settings):
 
 
 class Retraining(Settings):
+    # `teach` makes images of its own to train on. `paper` trains on those of the report.
+    recipe: Literal["teach", "paper"] | None = None
     seeds: Annotated[Whole, Field(le=MAX_SEEDS)] = 3
     targets: Names | None = None
     methods: Names | None = None
@@ -55,6 +57,12 @@ class Retraining(Settings):
     real: Count | None = None
     start: Literal["finetune", "afresh"] | None = None
     train: Annotated[dict[str, Any], written_as("object", "string", "null")] = {}  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _keeps_what_it_has(self) -> "Retraining":
+        if self.recipe == "teach" and self.keep == "lasting":
+            raise ValueError("`keep: lasting` trains on failures, so it takes `recipe: paper`")
+        return self
 
     @field_validator("train", mode="before")
     @classmethod
@@ -144,6 +152,11 @@ class MethodRow(Settings):
         """Return the row with every value of its recipe written out."""
         return self.changed(**self.settings.model_dump())
 
+    @property
+    def for_teaching(self) -> "MethodRow":
+        own = self.settings.for_teaching(self.model_extra or {})
+        return MethodRow(method=self.method, generates=self.generates, **own)
+
     def changed(self, **settings: Any) -> "MethodRow":
         return MethodRow(**self.model_dump() | settings)
 
@@ -191,6 +204,16 @@ class Experiment(Settings):
     @property
     def kind(self) -> str:
         return "generate" if self.per_category else "attack"
+
+    @property
+    def teaches(self) -> bool:
+        """Tell whether retraining makes images of its own, and does not take the report's."""
+        if not self.retrain or self.kind != "generate":
+            return False
+        if self.retrain.recipe:
+            return self.retrain.recipe == "teach"
+        rows = [self.methods[name] for name in self.retrain.methods or self.methods]
+        return self.retrain.keep != "lasting" and all(row.recipe != "paper" for row in rows)
 
     def control_of(self, name: str, among: Iterable[str]) -> str | None:
         """Name the row that is this one with guidance off: same sampler, same settings."""

@@ -66,11 +66,19 @@ class FitErrorPredictor(Job, Screening):
     }
 
 
+class Spending(BaseModel):
+    """A spending shares out images among the classes, by how much each needs them."""
+
+    total: int | None  # if not the job's `per_category` for each class
+    predictions: Path  # the target's
+
+
 class Screen(Job, Screening):
     function = "generate.screen:screen"
     rules = {"screen": Rule(Phase.MAKING, "work/starts/{name}/", "dataset")}
     error_predictor: Path | None = None
     per_category: int
+    spending: Spending | None = None
     store: str  # the folder of source images; not an input
 
 

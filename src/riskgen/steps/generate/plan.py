@@ -115,6 +115,9 @@ def _add_starts(experiments: "Experiments", image_set: ImageSet, shard: jobs.Sha
         shard.text_embeds = _text_embeddings(assets, image_set.dataset, diffusion)
     if settings.needs_pilot:
         shard.pilot = _pilot(experiments, image_set, shard, screen)
+    if image_set.teaches:
+        predictions = assets.predictions(image_set.target)
+        screen.spending = jobs.Spending(total=image_set.total, predictions=predictions)
     shard.screened = experiments.graph.add_by_content("screen", image_set.dataset, screen)
 
 

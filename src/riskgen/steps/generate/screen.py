@@ -18,6 +18,7 @@ from riskgen.steps.attack.sources import saved_sources
 from riskgen.steps.context import Context
 from riskgen.steps.generate.error_predictor import with_predictor
 from riskgen.steps.generate.material import source_of
+from riskgen.steps.generate.needs import images_by_need
 
 
 @torch.no_grad()
@@ -27,13 +28,14 @@ def screen(job: jobs.Screen, context: Context) -> None:
     choose, pool = chooser_of(source_of(job), material), data.pool()
     identity = screening_identity(job, data)
     parts, embeds = [], []
-    for label in data.card.labels:
-        ids = sample_ids(label, job.per_category)
+    for label, count in _counts(job, data).items():
+        ids = sample_ids(label, count)
         try:
             starts = choose(label, ids)
         except UserError as error:
             raise UserError(f"Class '{data.card.classes[label].key}': {error}") from None
         part = pd.DataFrame({"sample_id": ids, "screening": starts.screening})
+        part = part.assign(position=range(count), label=label)
         if starts.origins is None:
             embeds.append(starts.inputs(material.pool).numpy())
             part = part.assign(source_id="", source_file="", input=identity)
@@ -49,6 +51,14 @@ def screen(job: jobs.Screen, context: Context) -> None:
     table.to_parquet(context.draft / "starts.parquet")
     if embeds:
         np.save(context.draft / "embeds.npy", np.concatenate(embeds))
+
+
+def _counts(job: jobs.Screen, data: Dataset) -> dict[int, int]:
+    labels = data.card.labels
+    if not job.spending:
+        return dict.fromkeys(labels, job.per_category)
+    total = job.spending.total or job.per_category * len(labels)
+    return images_by_need(total, data, pd.read_parquet(job.spending.predictions))
 
 
 def screening_identity(job: jobs.Screen, data: Dataset) -> str:

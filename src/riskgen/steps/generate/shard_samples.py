@@ -47,16 +47,16 @@ def _attacked_rows(job: jobs.Shard) -> pd.DataFrame:
 
 def _generated_rows(job: jobs.Shard, labels: list[int]) -> pd.DataFrame:
     """Return a generator's rows, indexed by their place among all the chosen starts."""
-    rows = [
-        (sample_id, position, label)
-        for label in labels[job.start : job.stop]
-        for position, sample_id in enumerate(sample_ids(label, job.per_category or 0))
-    ]
-    table = pd.DataFrame(rows, columns=["sample_id", "position", "label"])
+    own = labels[job.start : job.stop]
     if job.screened:
         starts = pd.read_parquet(job.screened / "starts.parquet")
-        return starts.join(table.set_index("sample_id"), on="sample_id", how="inner")
-    return table.assign(
+        return starts[starts["label"].isin(own)]
+    rows = [
+        (sample_id, position, label)
+        for label in own
+        for position, sample_id in enumerate(sample_ids(label, job.per_category or 0))
+    ]
+    return pd.DataFrame(rows, columns=["sample_id", "position", "label"]).assign(
         source_id="", source_file="", input="", screening="off", screening_seconds=0.0
     )
 

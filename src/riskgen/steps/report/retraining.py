@@ -1,7 +1,7 @@
 """What retraining gained over the target as it came, and what a method adds over its control."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ class Gain(NamedTuple):
     adds_made_images: bool = False
     control: str | None = None
     over_control: Difference | None = None
+    baseline: str | None = None  # the arm that is the same but for the added images
+    over_baseline: Difference | None = None
 
     def verdict(self, difference: Difference) -> str:
         if self.adds_made_images and not self.added:
@@ -59,6 +61,7 @@ def _gains_on(split: str, arms: dict[str, list[jobs.Run]]) -> Iterator[Gain]:
 
     overall = compared({arm: "untouched" for arm in arms if arm != "untouched"})
     beyond = compared({arm: own[0].control for arm, own in arms.items() if own[0].control})
+    alone = compared({arm: own[0].baseline for arm, own in arms.items() if own[0].baseline})
     for arm, (first, *_) in arms.items():
         added, accuracies = (
             int(read_accuracy(first.folder)["added"][0]),
@@ -74,6 +77,8 @@ def _gains_on(split: str, arms: dict[str, list[jobs.Run]]) -> Iterator[Gain]:
             first.adds_made_images,
             first.control,
             beyond.get(arm),
+            first.baseline,
+            alone.get(arm),
         )
 
 
@@ -81,13 +86,16 @@ def retraining_table(runs: list[jobs.Run]) -> Table:
     found = {(each.target, each.arm, each.split): each for each in gains(runs)}
     rows = list(dict.fromkeys(key[:2] for key in found))
     splits = sorted({key[2] for key in found}, key=lambda split: (split != "test", split))
+    differences = {"Gain": "overall", "Over no added images": "over_baseline"}
+    if not any(run.baseline for run in runs):
+        del differences["Over no added images"]
+    differences["Over its control"] = "over_control"
     entries = []
     for row in rows:
         own = [found[*row, split] for split in splits]
-        entries.append(
-            [Entry(text=str(own[0].added)), *(cell for each in own for cell in _cells(each))]
-        )
-    headings = ("Accuracy, %", "Gain", "Over its control")
+        cells = (cell for each in own for cell in _cells(each, differences.values()))
+        entries.append([Entry(text=str(own[0].added)), *cells])
+    headings = ("Accuracy, %", *differences)
     note = (
         f"Mean ± standard deviation over {len({run.seed for run in runs})} seeds. A gain is "
         "against the untouched target, image by image. Its interval covers both the seeds and the "
@@ -104,7 +112,7 @@ def retraining_table(runs: list[jobs.Run]) -> Table:
     )
 
 
-def _cells(gain: Gain) -> list[Entry]:
+def _cells(gain: Gain, differences: Iterable[str]) -> list[Entry]:
     def entry(difference: Difference | None) -> Entry:
         if difference is None:
             return Entry(text="-")
@@ -113,4 +121,4 @@ def _cells(gain: Gain) -> list[Entry]:
         return Entry(text=f"{mean:+.2f}", detail=detail, value=mean)
 
     accuracies = gain.accuracies[:1] if gain.arm == "untouched" else gain.accuracies
-    return [over_seeds(accuracies), entry(gain.overall), entry(gain.over_control)]
+    return [over_seeds(accuracies), *(entry(getattr(gain, name)) for name in differences)]

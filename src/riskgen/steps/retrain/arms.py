@@ -38,6 +38,8 @@ class Augmentation:
 class Arm(BaseModel):
     """An arm trains on the real images, with whatever its methods add or change."""
 
+    trivialaugment: bool = False
+
     @classmethod
     def asked_for(cls, settings: Retraining, target: ClassifierSpec) -> Self | None:
         """Return the arm if a study's `retrain` has it for this target."""
@@ -50,7 +52,10 @@ class Arm(BaseModel):
         return data.table[:0]
 
     def augmentation(self) -> Augmentation | None:
-        return None
+        from riskgen.training.trivial_augment import trivially_augmented
+
+        usual = Augmentation(trivially_augmented, ("trivialaugment",))
+        return usual if self.trivialaugment else None
 
 
 class Original(Arm):
@@ -75,12 +80,7 @@ class Mixup(Arm):
 class TrivialAugment(Arm):
     @classmethod
     def asked_for(cls, settings: Retraining, target: ClassifierSpec) -> Self | None:
-        return cls() if settings.trivialaugment else None
-
-    def augmentation(self) -> Augmentation:
-        from riskgen.training.trivial_augment import trivially_augmented
-
-        return Augmentation(trivially_augmented, ("trivialaugment",))
+        return cls(trivialaugment=True) if settings.trivialaugment else None
 
 
 class MoreRealImages(Arm):

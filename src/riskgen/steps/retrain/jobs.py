@@ -9,12 +9,33 @@ from riskgen.steps.job import Job
 from riskgen.steps.models.jobs import Prepare
 from riskgen.steps.retrain.arms import Arm, DrawnConditions
 from riskgen.steps.rule import Phase, Rule
+from riskgen.steps.score.jobs import SECONDS_A_SCORE
 from riskgen.steps.work import PASS, Units
 from riskgen.study.image_limits import CONDITIONS_AN_IMAGE, IMAGES_UNDER_CONDITIONS
 from riskgen.study.training import Training
 
 if TYPE_CHECKING:
     from riskgen.planning.workload import Workload
+    from riskgen.steps.graph import Graph
+
+
+class LabelImages(Job):
+    function = "retrain.labelling:label_images"
+    rules = {"label_images": Rule(Phase.RETRAINING, "work/labelled/{name}.parquet", "network")}
+    data: Path
+    manifests: list[Path]
+    judge: Path | None
+    judged: Path | None  # the judge's answers on real images
+    predictions: Path  # the target's
+
+    def work(self, load: "Workload", output: Path) -> Units:
+        return load.passes(self.judge, self.images_in_hand(load.graph)) if self.judge else []
+
+    def images_in_hand(self, graph: "Graph") -> int:
+        return sum(graph.nodes[each].job.images_in_hand(graph) for each in self.manifests)
+
+    def seconds_allowed(self, graph: "Graph") -> float:
+        return self.images_in_hand(graph) * SECONDS_A_SCORE
 
 
 class Retrain(Job):
@@ -62,6 +83,7 @@ class Run(BaseModel):
     augmentation: str
     adds_made_images: bool = False
     control: str | None = None  # the arm with its control's images
+    baseline: str | None = None  # the arm that is the same but for the added images
     seed: int
     folder: Path
 

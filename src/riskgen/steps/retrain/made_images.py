@@ -9,9 +9,9 @@ from pydantic import BaseModel
 class Additions(BaseModel):
     """Additions name the images that one round adds to one arm."""
 
-    offers: list[tuple[Path, str]]  # each arm's metrics, and the target that they are for
+    offers: list[tuple[Path, str]]  # each arm's images, and the target that they are for
     arm: int
-    keep: str
+    keep: str | None  # which of the report's images; None where they were made for training
     most: int | None
 
 
@@ -22,9 +22,14 @@ def chosen_images(additions: Additions) -> pd.DataFrame:
     return offered[additions.arm][:count][: additions.most]
 
 
-def _candidates(measures: Path, target: str, keep: str) -> pd.DataFrame:
-    """List lasting failures, other errors, then the rest. Within each, categories take turns."""
-    rows = pd.read_parquet(measures / "records.parquet")
+def _candidates(offer: Path, target: str, keep: str | None) -> pd.DataFrame:
+    """List an arm's images, the most wanted first.
+
+    Of the report's, those are lasting failures and then other errors. The categories take turns.
+    """
+    if keep is None:
+        return pd.read_parquet(offer).drop(columns="position")
+    rows = pd.read_parquet(offer / "records.parquet")
     rows = rows[rows["classifier"] == target]
     if keep == "lasting":
         rows = rows[rows["lasting"].fillna(False)]

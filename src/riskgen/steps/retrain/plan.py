@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from riskgen.errors import UserError
 from riskgen.runtime.seeds import derive_seed
@@ -10,7 +11,7 @@ from riskgen.steps.experiments import Experiments
 from riskgen.steps.graph import slug
 from riskgen.steps.image_sets import code_of
 from riskgen.steps.real.plan import diagnosed_images
-from riskgen.steps.retrain.arms import ARMS, DrawnConditions, MadeImages
+from riskgen.steps.retrain.arms import ARMS, Arm, DrawnConditions, MadeImages, MoreRealImages
 from riskgen.steps.retrain.made_images import Additions
 from riskgen.study.conditions import Conditions
 from riskgen.study.experiments import Retraining
@@ -28,7 +29,8 @@ def plan_retraining(experiments: Experiments) -> list[jobs.Run]:
             raise UserError(
                 f"experiments.{name}.methods: '{taken.pop()}' is the name of a retraining arm."
             )
-        checked = assets.judge(str(experiment.dataset)) or assets.verdicts
+        reviewed = assets.verdicts and not experiment.teaches
+        checked = assets.judge(str(experiment.dataset)) or reviewed
         own = [each for each in own if each.method in (settings.methods or [each.method])]
         if settings.keep != "all" and not checked and not all(map(_is_conditions, own)):
             raise UserError(f"experiments.{name}.retrain: with no judge, set `keep: all`.")
@@ -71,8 +73,15 @@ def _runs(
     asked = {name: arm.asked_for(settings, spec) for name, arm in ARMS.items()}
     arms = {name: arm for name, arm in asked.items() if arm is not None}
     made = [each for each in results if not _is_conditions(each)]
-    for method, rounds in _rounds(experiments, original, settings, made).items():
-        arms[method] = MadeImages(rounds=rounds)
+    teaches = assets.study.experiments[experiment].teaches
+    arms |= _made_arms(experiments, original, settings, made, teaches)
+    baseline = "original"
+    if teaches and settings.trivialaugment:
+        # So that a gain is a gain over what users do already.
+        baseline, usual = "trivialaugment", {"trivialaugment": True}
+        if "original" not in settings.model_fields_set:
+            del arms["original"]
+        arms |= {k: arm.model_copy(update=usual) for k, arm in arms.items() if k != "original"}
     for each in filter(_is_conditions, results):
         arms[each.method] = swept[each.experiment, each.method]
     # All of a target's runs take one test, so that any of them can be recommended.
@@ -100,9 +109,14 @@ def _runs(
                 augmentation=name,
                 adds_made_images=isinstance(arm, MadeImages),
                 control=controls.get(name),
+                baseline=baseline if baseline in arms and _adds_images(arm) else None,
                 seed=seed,
                 folder=folder,
             )
+
+
+def _adds_images(arm: Arm) -> bool:
+    return isinstance(arm, MadeImages | MoreRealImages)
 
 
 def _is_conditions(result: jobs.Result) -> bool:
@@ -123,30 +137,36 @@ def _swept(experiments: Experiments, target: str) -> dict[tuple[str, str], Drawn
     return found
 
 
-def _rounds(
-    experiments: Experiments, original: jobs.Retrain, settings: Retraining, first: list[jobs.Result]
-) -> dict[str, list[Additions]]:
+def _made_arms(
+    experiments: Experiments,
+    original: jobs.Retrain,
+    settings: Retraining,
+    rows: list[jobs.Result],
+    teaches: bool,
+) -> dict[str, MadeImages]:
     """Plan what each method adds in each round.
 
     A later round's target has been trained on the earlier rounds.
     """
-    added: dict[str, list[Additions]] = {each.method: [] for each in first}
-    results = [
-        experiments.later_round(each, each.target, 0) if each.row.info.kind == "attack" else each
-        for each in first
-    ]
-    for number in range(settings.rounds):
+    empty = MadeImages(rounds=[], trivialaugment=teaches and settings.trivialaugment)
+    arms, keep = {each.method: empty for each in rows}, None if teaches else settings.keep
+
+    def offer(row: jobs.Result, number: int, most: int | None) -> tuple[Path, str]:
+        target = row.target
         if number:
-            results = []
-            for each in first:
-                name = f"{each.target} after round {number} of {each.experiment}: {each.method}"
-                so_far = MadeImages(rounds=added[each.method])
-                job = original.model_copy(update={"arm": so_far, "becomes": name})
-                experiments.assets.add_retrained(name, job)
-                results.append(experiments.later_round(each, name, number))
-        offers = [(each.measures, each.target) for each in results]
+            target = f"{row.target} after round {number} of {row.experiment}: {row.method}"
+            job = original.model_copy(update={"arm": arms[row.method], "becomes": target})
+            experiments.assets.add_retrained(target, job)
+        if teaches:
+            return experiments.teaching_images(row, target, number, most), target
+        if number or row.row.info.kind == "attack":
+            row = experiments.later_round(row, target, number)
+        return row.measures, target
+
+    for number in range(settings.rounds):
         most = settings.images and len(range(number, settings.images, settings.rounds))
-        for arm, each in enumerate(first):
-            chosen = Additions(offers=offers, arm=arm, keep=settings.keep, most=most)
-            added[each.method] = [*added[each.method], chosen]
-    return added
+        offers = [offer(row, number, most) for row in rows]
+        for place, (name, arm) in enumerate(arms.items()):
+            chosen = Additions(offers=offers, arm=place, keep=keep, most=most)
+            arms[name] = arm.model_copy(update={"rounds": [*arm.rounds, chosen]})
+    return arms

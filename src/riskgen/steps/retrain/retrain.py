@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -74,8 +75,9 @@ def _trained(
     classifier, start, recipe = _starting_point(job, original, data, context)
     recipe = arm.recipe(recipe.changed_by(job.recipe))
     rows, soft_labels = training_data(job, data, recipe)
-    if soft_labels is not None:
-        start = fingerprint(start, hashlib.sha256(soft_labels.round(2).tobytes()).hexdigest())
+    taught = np.array(added["soft_label"].tolist()) if "soft_label" in added else None
+    for labels in (each for each in (soft_labels, taught) if each is not None):
+        start = fingerprint(start, hashlib.sha256(labels.round(2).tobytes()).hexdigest())
     alter = file_size = None
     if augmentation := arm.augmentation():
         alter, start = augmentation.change, fingerprint(start, *augmentation.identity)
