@@ -28,6 +28,13 @@ def edit(old, new):
     STUDY.write_text(text.replace(old, new), "utf-8")
 
 
+def take_every_offer():
+    text = STUDY.read_text()
+    start = text.index("  # Images altered")
+    lines = [line for line in text[start:].splitlines() if not line.endswith(".")]
+    STUDY.write_text(text[:start] + "\n".join(line.replace("# ", "", 1) for line in lines))
+
+
 @pytest.fixture
 def ten_classes(fashion_run):
     weights = str(fashion_run / "classifiers/cnn/model.safetensors")
@@ -56,13 +63,21 @@ def test_init_writes_a_study_that_check_accepts():
 def test_the_commented_experiments_are_valid_and_suit_the_images(side, attacks):
     model = {"model": "builtin:small-cnn", "size": 64}
     write_study({"path": clothes_folder("photos", 4, size=side)}, model, STUDY)
-    text = STUDY.read_text()
-    start = text.index("  # Images altered")
-    lines = [line for line in text[start:].splitlines() if not line.endswith(".")]
-    STUDY.write_text(text[:start] + "\n".join(line.replace("# ", "", 1) for line in lines))
+    take_every_offer()
     assert list(written().experiments) == ["field", "attack", "generate"]
     assert list(written().experiments["attack"].methods) == attacks
     assert ("ddpm" in written().diffusion) == ("taigen" in attacks)
+
+
+@pytest.mark.parametrize(("side", "offered"), [(28, True), (96, False)])
+def test_a_few_small_images_are_offered_teaching_with_its_time(side, offered, capsys):
+    photos = clothes_folder("photos", 12, ["bag", "T-shirt"], size=side)
+    write_study({"path": photos}, {"model": "builtin:small-cnn"}, STUDY)
+    assert ("may teach this model more, in about" in capsys.readouterr().out) == offered
+    assert not written().diffusion
+    take_every_offer()
+    assert ("teach" in written().experiments) == ("adapted" in written().diffusion) == offered
+    assert not offered or written().experiments["teach"].teaches
 
 
 @pytest.mark.parametrize(

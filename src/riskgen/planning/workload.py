@@ -74,16 +74,16 @@ class Workload:
         if isinstance(job, jobs.Prepare):
             return self._network_guess(job, kind.action == NAME)
         if isinstance(job, jobs.TrainBackbone):
-            return _pass_seconds(PIXEL_BACKBONE_FACTOR * COMPACT_WEIGHTS, job.settings.size**2)
+            return pass_seconds(PIXEL_BACKBONE_FACTOR * COMPACT_WEIGHTS, job.settings.size**2)
         if isinstance(job, jobs.Adapt):
             side = job.settings.size or SMALL_SIDE
-            return _pass_seconds(_backbone_factor(job.base) * _weights_in(job.base), side**2)
+            return pass_seconds(_backbone_factor(job.base) * _weights_in(job.base), side**2)
         if not folder.exists():
-            return _pass_seconds(USUAL_WEIGHTS, SMALL_SIDE**2)
+            return pass_seconds(USUAL_WEIGHTS, SMALL_SIDE**2)
         card = BackboneCard.read(folder)
         side = max(self.card(each).short_side for each in self._datasets if each.exists())
         base = card.additions.get("base", card.folder)
-        return _pass_seconds(_backbone_factor(base) * _weights_in(base), card.side_for(side) ** 2)
+        return pass_seconds(_backbone_factor(base) * _weights_in(base), card.side_for(side) ** 2)
 
     def kind(self, action: str, output: Path) -> Kind:
         job = self.graph.nodes[output].job
@@ -155,16 +155,16 @@ class Workload:
 
     def _network_guess(self, job: jobs.Prepare, of_namer: bool) -> float:
         if of_namer:  # half of its weights are for text
-            return _pass_seconds(_weights_in(job.namer) / 2, USUAL_SIDE**2)
+            return pass_seconds(_weights_in(job.namer) / 2, USUAL_SIDE**2)
         weights = 0 if job.spec.traits.small else _weights_in(job.weights or job.origin)
-        return _pass_seconds(weights, self._pixels(job))
+        return pass_seconds(weights, self._pixels(job))
 
     def _pixels(self, job: jobs.Prepare) -> int:
         small = min(self.card(job.data).short_side, SMALL_SIDE)
         return math.prod(job.spec.size or (small if job.spec.traits.small else USUAL_SIDE,) * 2)
 
 
-def _pass_seconds(weights: float, pixels: int) -> float:
+def pass_seconds(weights: float, pixels: int) -> float:
     return pixels * (LEAST_SECONDS_A_PIXEL + weights * SECONDS_A_WEIGHT_AND_PIXEL)
 
 

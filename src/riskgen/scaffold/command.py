@@ -19,6 +19,7 @@ from riskgen.runtime.secrets import without_secrets
 from riskgen.runtime.terminal import harmless
 from riskgen.runtime.user_code import place_in_user_code
 from riskgen.scaffold.draft import Draft, Entry
+from riskgen.scaffold.teaching import teaching_offer
 from riskgen.steps import jobs
 from riskgen.steps.attack.sources import attacked_size
 from riskgen.steps.context import Limits
@@ -49,6 +50,8 @@ def write_study(dataset: dict[str, Any], classifier: dict[str, Any], file: Path)
     with tempfile.TemporaryDirectory(prefix="riskgen-") as folder:
         data = _look_at_data(draft, Path(folder))
         _look_at_model(draft, data, Path(folder))
+    if data and not draft.why_not_retrained:
+        draft.teaching = teaching_offer(data.card, draft.gpu)
     draft.write(file)
     entries = (draft.dataset, draft.classifier)
     for note in (note for each in entries for note in each.notes):
@@ -58,6 +61,8 @@ def write_study(dataset: dict[str, Any], classifier: dict[str, Any], file: Path)
         raise UserError("\n".join([*problems, next_step]))
     if draft.why_not_retrained:
         print(f"The study does not retrain, as {draft.why_not_retrained}.")
+    if draft.teaching.note:
+        print(draft.teaching.note)
     print(f"Wrote {file}. Correct it there if you trained otherwise. Next: riskgen check {file}")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from riskgen.runtime.terminal import harmless
+from riskgen.scaffold.teaching import Offer
 from riskgen.study.training import Training
 
 FIELD_IMAGES = 200
@@ -42,9 +43,10 @@ experiments:
   #     riskydiff: {{diffusion: turbo, source: real}}
   #     unguided: {{diffusion: turbo, source: real}} # its control
   #     floor: {{diffusion: turbo, source: real}} # the control plus pixel noise
-
+{teach}
 # diffusion:
-{ddpm}#   turbo: {{path: stabilityai/sd-turbo, tiny_autoencoder: madebyollin/taesd}} # for a GPU
+{adapted}{ddpm}\
+#   turbo: {{path: stabilityai/sd-turbo, tiny_autoencoder: madebyollin/taesd}} # for a GPU
 """
 # The DDPM helps on images of its own size. On photographs it only takes time.
 FOR_PHOTOGRAPHS = {"attacks": "", "ddpm": ""}
@@ -97,6 +99,7 @@ class Draft:
     why_not_retrained: str | None = None
     photographs: bool = True  # whether attacks would work on large images
     gpu: bool = False
+    teaching: Offer = field(default_factory=Offer)
 
     def write(self, file: Path) -> None:
         # Epochs that are written out lift the limit on pixels, which is there for CPUs.
@@ -112,6 +115,8 @@ class Draft:
             classifier=self.classifier.text,
             images=self.images,
             retrain=f"    {retrain}",
+            teach=self.teaching.experiment,
+            adapted=self.teaching.backbone,
             **(FOR_PHOTOGRAPHS if self.photographs else FOR_SMALL_IMAGES),
         )
         # YAML allows no control characters, and within quotes it reads their escapes.

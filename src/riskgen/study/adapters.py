@@ -18,8 +18,8 @@ class Adaptation(Settings):
     dataset: str
     encoder: str = "facebook/dinov2-small"
     size: Side | None = None
-    steps: Count = 2000
-    batch_size: Few = 16
+    steps: Count = 700
+    batch_size: Few = 12
     images: Count = 50_000
 
     shorthand = "dataset"
