@@ -10,6 +10,7 @@ TORCHATTACK := --quiet --constraint constraints.txt --no-deps --ignore-requires-
 
 .PHONY: install demo test test-slow test-slurm test-faults test-conda test-install test-oldest
 .PHONY: test-gpu lint format stored-work paper-mini benchmark benchmark-engineer benchmark-gpu benchmark-release
+.PHONY: benchmark-teaching
 
 install: $(INSTALLED)
 
@@ -97,6 +98,11 @@ benchmark-engineer: install
 	$(BIN)/python benchmarks/engineer.py solar results/engineer-solar
 	for data in scenes solar; do \
 	  $(BIN)/python benchmarks/judge.py $$data results/engineer-$$data || exit; \
+	done
+
+benchmark-teaching: install
+	for case in few rare scenes; do \
+	  $(BIN)/python benchmarks/teaching.py $$case results/teaching || exit; \
 	done
 
 benchmark-gpu: install
