@@ -1,7 +1,6 @@
 """Turns one set's scored records into its rates and means, with a row for each."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,9 @@ import pandas as pd
 from riskgen.evaluation.distances import frechet_distance, kernel_distance, real_floor, spread
 from riskgen.evaluation.intervals import rate_interval
 from riskgen.evaluation.patterns import confusions, rank_correlation
+
+RATES = {"error", "accuracy", "clean_accuracy", "error_on_correct", "copies", "distinct"}
+RATES |= {"verified", "agreement", "lasting", "shared"}
 
 
 class Statistic(NamedTuple):
@@ -36,40 +38,36 @@ def rate(
     return Statistic(classifier, measure, 100 * count / total, 100 * low, 100 * high, count, total)
 
 
+def by_image(rows: pd.DataFrame) -> dict[str, pd.Series]:
+    """Return each measure's values on one classifier's records, where the measure is defined."""
+    wrong, is_copy = rows["prediction"] != rows["label"], rows["copy_of"] != ""
+    found = {"error": wrong, "accuracy": ~wrong, "copies": is_copy}
+    if rows["kept"].notna().any():
+        verified = rows["verified"].fillna(False)
+        found |= {"verified": verified, "distinct": verified & ~is_copy}
+        found["agreement"] = rows["kept"].dropna()
+    found |= {k: rows[k].fillna(False) for k in ("lasting", "shared") if rows[k].notna().any()}
+    found["seconds"] = rows["seconds"]
+    if rows["source_prediction"].notna().all():
+        first_correct = rows["source_prediction"] == rows["label"]
+        found |= {"clean_accuracy": first_correct, "error_on_correct": wrong[first_correct]}
+        found["psnr"] = rows["psnr"][np.isfinite(rows["psnr"])]
+        found |= {"ssim": 100 * rows["ssim"], "linf": 255 * rows["linf"]}
+    return found
+
+
 def rates_and_means(records: pd.DataFrame) -> Iterator[Statistic]:
     for key, rows in records.groupby("classifier", sort=False):
-        name, wrong = str(key), rows["prediction"] != rows["label"]
-        rate_of = partial(rate, name, units=rows["unit"])
-        yield rate_of("error", wrong)
-        yield rate_of("accuracy", ~wrong)
-        is_copy = rows["copy_of"] != ""
-        yield rate_of("copies", is_copy)
-        if rows["kept"].notna().any():
-            yield rate_of("verified", verified := rows["verified"].fillna(False))
-            yield rate_of("distinct", verified & ~is_copy)
-            yield rate_of("agreement", rows["kept"].dropna())
-        for measure in ("lasting", "shared"):
-            if rows[measure].notna().any():
-                yield rate_of(measure, rows[measure].fillna(False))
-        yield Statistic(name, "seconds", rows["seconds"].mean(), total=len(rows))
-        if rows["source_prediction"].notna().all():
-            first_correct = rows["source_prediction"] == rows["label"]
-            yield rate_of("clean_accuracy", first_correct)
-            yield rate_of("error_on_correct", wrong[first_correct])
-            yield _psnr(name, rows["psnr"])
-            yield Statistic(name, "ssim", 100 * rows["ssim"].mean(), total=len(rows))
-            levels = 255 * rows["linf"]
-            yield Statistic(
-                name, "linf", levels.mean(), total=len(rows), note=f"max {levels.max():.0f}"
-            )
-
-
-def _psnr(classifier: str, values: "pd.Series[float]") -> Statistic:
-    changed = values[np.isfinite(values)]
-    if changed.empty:
-        return Statistic(classifier, "psnr", note="unchanged")
-    note = f"without {len(values) - len(changed)} unchanged" if len(changed) < len(values) else ""
-    return Statistic(classifier, "psnr", changed.mean(), total=len(changed), note=note)
+        for measure, values in by_image(rows).items():
+            if measure in RATES:
+                yield rate(str(key), measure, values, rows["unit"])
+            elif values.empty:
+                yield Statistic(str(key), measure, note="unchanged")
+            else:
+                note = f"max {values.max():.0f}" if measure == "linf" else ""
+                if unchanged := len(rows) - len(values):  # whose PSNR is infinite
+                    note = f"without {unchanged} unchanged"
+                yield Statistic(str(key), measure, values.mean(), total=len(values), note=note)
 
 
 def confusion_match(made: pd.DataFrame, real: pd.DataFrame) -> Statistic:

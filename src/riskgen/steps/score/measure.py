@@ -27,13 +27,13 @@ def measure(job: jobs.Measure, context: Context) -> None:
 
     # Images that were made from one patient's are no more independent than those.
     unit_of = data.table.drop_duplicates("id").set_index("id")["unit"]
-    units = records["source_id"].map(unit_of).fillna(records["sample_id"])
-    statistics = list(measures.rates_and_means(records.assign(unit=units)))
+    records["unit"] = records["source_id"].map(unit_of).fillna(records["sample_id"])
+    statistics = list(measures.rates_and_means(records))
     if not job.clean_scores:
         statistics.append(measures.confusion_match(own, real[real["split"] == "test"]))
     context.draft.mkdir()
     if (job.scores / "features.npy").exists():
-        statistics += _from_features(job, own, real)
+        statistics += _from_features(job, own, real, context.draft / "reference.npy")
     records.to_parquet(context.draft / "records.parquet")
     pd.DataFrame(statistics).to_parquet(context.draft / "measures.parquet")
 
@@ -67,11 +67,13 @@ def _copies(own: pd.DataFrame, data: Dataset, folder: Path) -> "pd.Series[str]":
 
 
 def _from_features(
-    job: jobs.Measure, own: pd.DataFrame, real: pd.DataFrame
+    job: jobs.Measure, own: pd.DataFrame, real: pd.DataFrame, reference: Path
 ) -> Iterator[measures.Statistic]:
+    """Measure the distances, and save the features that they are from as `reference`."""
     made = np.load(job.scores / "features.npy")
     if job.clean_scores:
         sources = np.load(job.clean_scores / "features.npy")
+        np.save(reference, sources)
         yield from measures.distances(made, sources, sources, job.seed)
     elif job.real_features:
         with np.load(job.real_features) as stored:
@@ -79,5 +81,6 @@ def _from_features(
         rows = real.set_index("id").loc[ids]
         wrong = (rows["prediction"] != rows["label"]).to_numpy()
         # RiskyDiff's reference: the real images that the target gets wrong.
+        np.save(reference, features[wrong])
         yield from measures.distances(made, features[wrong], features, job.seed)
         yield measures.diversity(made, own["label"], features, rows["label"])
