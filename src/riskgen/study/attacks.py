@@ -142,7 +142,7 @@ class Taigen(Aimed):
         return {"t": t, "window": [t, t - attacked + 1]}, self.t / t
 
     def in_miniature(self) -> dict[str, Any]:
-        halved = {"t": self.t // 2, "window": [level // 2 for level in self.window]}
+        halved = {"t": self.t // 2, "window": [max(1, level // 2) for level in self.window]}
         return super().in_miniature() | ({} if self.through_denoiser else halved)
 
     @model_validator(mode="after")
