@@ -61,6 +61,7 @@ rule table:
         data=job.needs("index_data"),
         classifiers=job.needs(*CLASSIFIER, "fit_judge", "fit_holder"),
         predictions=job.needs("predict", "judge_predictions"),
+        scores=job.needs("score"),
         metrics=job.needs("metrics"),
         runs=job.needs("retrain"),
         audits=job.needs("audit_judge"),

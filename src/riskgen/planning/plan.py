@@ -13,6 +13,8 @@ from riskgen.steps.retrain.plan import plan_retraining
 from riskgen.study.config import RESULTS, Compute, Study
 from riskgen.study.schema import local
 
+LAYOUT = ("tables", "claims", "figures")
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -37,7 +39,7 @@ def make_plan(study: Study, results: Path = RESULTS) -> Plan:
     everything = [*experiments.results, *experiments.later_rounds]
 
     shards = {k: node.job for k, node in graph.nodes.items() if isinstance(node.job, jobs.Shard)}
-    resolved = study.model_dump(mode="json", exclude={"tables", "figures", *Compute.model_fields})
+    resolved = study.model_dump(mode="json", exclude={*LAYOUT, *Compute.model_fields})
     for name, experiment in study.experiments.items():
         resolved["experiments"][name]["methods"] = {
             key: {"method": row.method} | row.settings.model_dump(mode="json")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from riskgen.study.claims import Claim
 from riskgen.study.classifiers import ClassifierSpec
 from riskgen.study.datasets import DatasetSpec
 from riskgen.study.diffusion import DiffusionSpec
@@ -39,6 +40,7 @@ class Study(Compute):
     diffusion: dict[str, DiffusionSpec] = Field(default_factory=dict)
     experiments: dict[str, Experiment] = Field(default_factory=dict)
     tables: dict[str, TableSpec] = Field(default_factory=dict)
+    claims: dict[str, dict[str, Claim]] = Field(default_factory=dict)  # by table, then wording
     figures: dict[str, FigureSpec] = Field(default_factory=dict)
     verdicts: Names = Field(default_factory=list)
     notes: Names = Field(default_factory=list)

@@ -16,6 +16,7 @@ from riskgen.steps.score.jobs import (
     Result,
     largest_set,
 )
+from riskgen.study.claims import Claim
 from riskgen.study.exhibits import FigureSpec, TableSpec
 
 if TYPE_CHECKING:
@@ -52,6 +53,16 @@ class Cell(BaseModel):
     recipe: str | None = None
 
 
+class Contest(BaseModel):
+    """A contest is a claim, with each pair of cells that it compares."""
+
+    wording: str
+    claim: Claim
+    cells: list[tuple[Cell, Cell]]
+    labels: list[list[tuple[tuple[str, ...], tuple[str, ...]]]]  # of each cell's row and column
+    published: Path | None
+
+
 class Tabulate(Job):
     function = "report.exhibit:tabulate"
     rules = {
@@ -70,6 +81,7 @@ class Tabulate(Job):
     classifiers: dict[str, tuple[Path, Path]] = {}  # card and predictions
     data: dict[str, Path] = {}  # of those classifiers
     runs: list[Run] = []
+    claims: list[Contest] = []
     audits: dict[str, Path] = {}  # by dataset
 
 

@@ -10,6 +10,7 @@ from riskgen.steps.graph import slug
 from riskgen.steps.origins import BUILTIN
 from riskgen.steps.retrain.arms import ARMS
 from riskgen.steps.score.plan import plan_extractor
+from riskgen.study.claims import Claim
 from riskgen.study.exhibits import FigureSpec, Heading, Pick, TableSpec, leaves
 from riskgen.study.experiments import DEFENDED, Experiment
 from riskgen.study.load import choose
@@ -36,6 +37,12 @@ ATTACKS_ONLY = ("error_on_correct", "ssim", "linf")
 GENERATED_ONLY = ("distinct", "copies", "diversity", "confusion")
 FROM_FEATURES = ("distance", "kid", "diversity")
 INSPECTED = ("gradcam", "angles", "mixing-step")
+UNTESTABLE = ("kid", "diversity", "confusion")
+
+
+def _published(table: str) -> Path | None:
+    file = BUILTIN / "published" / f"{slug(table)}.csv"
+    return file if file.exists() else None
 
 
 class Exhibits:
@@ -46,6 +53,10 @@ class Exhibits:
         self.results = {(r.experiment, r.method, r.target): r for r in experiments.results}
         self.tables: list[Path] = []
         self.figures: dict[str, Path] = {}
+        for name, claims in self.study.claims.items():
+            contests = [self._contest(*each, f"claims.{name}") for each in claims.items()]
+            if contests:
+                self._table(name, title="Claims", claims=contests)
         for name, table in self.study.tables.items():
             self._laid_out_table(name, table)
         for name in dict.fromkeys(result.experiment for result in experiments.results):
@@ -118,12 +129,33 @@ class Exhibits:
 
     def _laid_out_table(self, name: str, spec: TableSpec) -> None:
         table = self._cells_table(name, spec)
-        if (published := BUILTIN / "published" / f"{slug(name)}.csv").exists():
+        if published := _published(name):
             self._cells_table(f"{name}-vs-paper", spec, published=published)
         if any(pick.measure == "error" for row in spec.cells() for pick in row):
             self._cells_table(f"{name}-lasting", spec.of_lasting_failures())
         if spec.chart:
             self._figure(spec.chart, title=spec.title, kind="bars", table=table)
+
+    def _contest(self, wording: str, claim: Claim, place: str) -> jobs.Contest:
+        place = f"{place}, '{wording}'"
+        table = self.study.tables[choose(claim.table, self.study.tables, f"{place}: table")]
+        pairs = claim.pairs(table, place)
+        if (measure := pairs[0][0].pick.measure) in UNTESTABLE:
+            raise UserError(f"{place}: riskgen has no interval for `{measure}`.")
+
+        def cell(pick: Pick) -> jobs.Cell:
+            found = self._cell(pick, place)
+            if found.files and measure == "distance":
+                found.files.append(self.results[self._resolved(pick, place)].scores)
+            return found
+
+        return jobs.Contest(
+            wording=wording,
+            claim=claim,
+            cells=[(cell(ours.pick), cell(theirs.pick)) for ours, theirs in pairs],
+            labels=[[(each.row, each.column) for each in pair] for pair in pairs],
+            published=None if claim.measure else _published(claim.table),
+        )
 
     def _experiment_tables(self, name: str, experiment: Experiment) -> None:
         methods = [

@@ -1,13 +1,14 @@
 """Measured figures as tables. Published values appear only in a companion view, and marked."""
 
-import csv
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
 from riskgen.errors import some
 from riskgen.steps import jobs
+from riskgen.steps.report.claims import claims_table
 from riskgen.steps.report.model_tables import classifiers_table, judges_table
+from riskgen.steps.report.published import published_text, published_value, read_published
 from riskgen.steps.report.records import RELATED, find_statistic, read_accuracy, read_measures
 from riskgen.steps.report.retraining import retraining_table
 from riskgen.steps.report.table import Entry, Table, entry_of, over_seeds, padded
@@ -23,6 +24,8 @@ MINIATURE = (
 def build_table(job: jobs.Tabulate) -> Table:
     if job.spec:
         table = _from_cells(job, job.spec)
+    elif job.claims:
+        table = claims_table(job.claims)
     elif job.runs:
         table = retraining_table(job.runs)
     else:
@@ -113,17 +116,14 @@ def _accuracy(folder: Path, measure: str) -> float:
 
 
 def _beside_published(table: Table, file: Path) -> Table:
-    with file.open(encoding="utf-8", newline="") as stream:
-        published = {row.pop("row"): row for row in csv.DictReader(stream)}
+    published = read_published(file)
     entries = []
     for labels, row in zip(table.rows, table.entries, strict=True):
         theirs, differences = [], []
         for column, entry in zip(table.columns, row, strict=True):
-            text = published.get(" / ".join(labels), {}).get(" / ".join(column))
-            theirs.append(Entry(text=text or "-"))
-            gap = (
-                None if not text or entry.value is None else entry.value - float(text.split("±")[0])
-            )
+            theirs.append(Entry(text=published_text(published, labels, column) or "-"))
+            value = published_value(published, labels, column)
+            gap = None if value is None or entry.value is None else entry.value - value
             differences.append(Entry(text="-" if gap is None else f"{gap:+.1f}"))
         entries += [row, theirs, differences]
     sources = ("measured", "the paper's", "difference")
