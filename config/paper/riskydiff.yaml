@@ -279,6 +279,26 @@ tables:
       - {label: Both, method: both}
     columns: *nico-targets
 
+claims:
+  riskydiff-claims:
+    RiskyDiff errs more often than AdvDiff: {table: riskydiff-table1, of: RiskyDiff, than: AdvDiff}
+    RiskyDiff errs more often than AdvDiffuser: {table: riskydiff-table1, of: RiskyDiff, than: AdvDiffuser}
+    It transfers better than AdvDiff: {table: riskydiff-table9, of: RiskyDiff, than: AdvDiff}
+    It transfers better than AdvDiffuser: {table: riskydiff-table9, of: RiskyDiff, than: AdvDiffuser}
+    It lies nearer to real errors than AdvDiff: {table: riskydiff-table3, of: RiskyDiff, are: lower, than: AdvDiff}
+    It lies nearer to real errors than AdvDiffuser: {table: riskydiff-table3, of: RiskyDiff, are: lower, than: AdvDiffuser}
+    Screening raises the error: {table: riskydiff-ablation, of: Screening, than: Base}
+    Guidance raises the error: {table: riskydiff-ablation, of: Gradient, than: Base}
+    Screening adds to guidance: {table: riskydiff-ablation, of: Both, than: Gradient}
+    A larger s raises the error: {table: riskydiff-table8, of: s = 20, than: s = 5, within: Error rate}
+    The conformity score keeps labels:
+      {table: riskydiff-table8, of: s = 10 / λ = 0.0001, than: λ = 0, within: Error rate, measure: agreement}
+    A tenth of the validation images does as well, within 5 points:
+      {table: riskydiff-table7, of: "0.1", than: "1", within: Error rate, margin: 5}
+    Its images improve a classifier: {table: riskydiff-table4, of: RiskyDiff, than: Original}
+    They do so more than unguided ones: {table: riskydiff-table4, of: RiskyDiff, than: unCLIP}
+    They do so more than Mixup: {table: riskydiff-table4, of: RiskyDiff, than: Mixup}
+
 figures:
   riskydiff-figure3:
     title: RiskyDiff's samples for ResNet-50 (also the paper's Figure 8)

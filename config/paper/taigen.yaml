@@ -130,6 +130,8 @@ experiments:
     methods:
       mask: {<<: *on-imagenet, attention_channels: [red, green, blue, all, none]}
       all-blocks: {<<: *on-imagenet, attention_blocks: all}
+      no-masks: {<<: *on-imagenet, threshold: 1}
+      all-steps: {<<: *on-imagenet, window: [100, 1]}
 
 tables:
   taigen-table1:
@@ -261,6 +263,37 @@ tables:
       - {label: Middle, method: mask attention_channels=red}
       - {label: All, method: all-blocks}
     columns: *mask-columns
+  taigen-parts:
+    title: TAIGen without its masks, and without its window (sections 3.2 and 3.4)
+    experiment: masks
+    rows:
+      - {label: As published, method: mask attention_channels=red}
+      - {label: No masks, method: no-masks}
+      - {label: All steps, method: all-steps}
+    columns: *mask-columns
+
+claims:
+  taigen-claims:
+    TAIGen transfers better than PGD: &transfers
+      table: taigen-table1
+      of: TAIGen
+      than: PGD
+      within: [EfficientNet, MNASNet, ShuffleNet, SqueezeNet] # which are never the source
+    TAIGen transfers better than AutoAttack: {<<: *transfers, than: AutoAttack}
+    TAIGen transfers better than AdaMSI-FGM: {<<: *transfers, than: AdaMSI-FGM}
+    Its window does as well as all steps, within 5 points:
+      {table: taigen-parts, of: As published, than: All steps, within: ASR, margin: 5}
+    Its masks keep quality: {table: taigen-parts, of: As published, than: No masks, within: PSNR (dB)}
+    Early stopping raises the success rate:
+      {table: taigen-table4, of: With early stopping, than: Without early stopping, within: ASR}
+    Early stopping keeps quality:
+      {table: taigen-table7, of: With early stopping, than: Without early stopping, within: PSNR (dB)}
+    It survives DiffPure better than AutoAttack: &survives
+      {table: taigen-table5, of: "TAIGen, ε = 8/255", are: lower, than: AutoAttack, within: Robust Acc.}
+    It survives DiffPure better than Diff-BPDA: {<<: *survives, than: Diff-BPDA}
+    It survives DiffPure better than Square: {<<: *survives, than: Square Attack}
+    It is ten times quicker than ACA:
+      {table: taigen-table6, of: "TAIGen, without early stopping", are: lower, times: 10, than: ACA, within: Seconds an image}
 
 figures:
   taigen-figure3:
