@@ -23,7 +23,7 @@ experiments:
       riskydiff: {diffusion: unclip}
       unguided: {diffusion: unclip}
       floor: {diffusion: unclip, retakes: [0, 2]} # unguided images plus pixel noise
-    retrain: {seeds: 2, targets: [cnn], methods: [riskydiff, unguided], trivialaugment: false}
+    retrain: {seeds: 2, targets: [cnn], methods: [riskydiff, unguided], mixup: null}
   attack:
     dataset: fashion
     targets: [cnn]

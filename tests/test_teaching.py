@@ -78,7 +78,7 @@ def test_every_arm_has_ordinary_augmentation_unless_it_is_the_papers_way():
     assert augmented(study()) == {True}
     assert augmented(study(trivialaugment=False)) == {False}
     papers = study({"riskydiff": {"recipe": "paper"}}, trivialaugment=False)
-    for config in (papers, study(recipe="paper"), study(keep="lasting")):
+    for config in (papers, study(recipe="paper"), study(keep="lasting"), study(keep="all")):
         assert not jobs_of("label_images", config)
     with pytest.raises(UserError, match="takes `recipe: paper`"):
         load_study(study(keep="lasting", recipe="teach"))

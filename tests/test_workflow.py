@@ -62,10 +62,9 @@ def test_a_study_runs_once_and_its_records_describe_the_files():
     assert f"({verified}/20;" in table["Verified failures, %"]["riskydiff"]
     assert "FID" not in table and "n = 20 and" in table["FD (judge features)"]["riskydiff"]
     retraining = pd.read_csv(root / "retraining.csv").set_index("augmentation")
-    kept = ((risky["judge"] == risky["label"]) & risky["copy_of"].isna()).sum()
+    kept = len(pd.read_parquet(next(root.glob("work/labelled/*.parquet"))))
     assert retraining["added"].to_dict() == {
         "untouched": 0,
-        "original": 0,
         "mixup": 0,
         "trivialaugment": 0,
         "riskydiff": kept,
@@ -190,7 +189,8 @@ def test_adding_training_to_a_ready_made_models_study_remakes_no_image(fashion_r
     tested = set(Dataset.load(root / "work/data/d").rows("test")["id"])
     config["classifiers"]["new"] = {"model": "builtin:small-cnn", "train": {"steps": 30}}
     config["datasets"]["d"]["judge"] = "builtin:judge-cnn"
-    generate |= {"transfer": ["new"], "retrain": {"seeds": 1, "train": {"epochs": 1}}}
+    retrain = {"recipe": "paper", "seeds": 1, "train": {"epochs": 1}}
+    generate |= {"transfer": ["new"], "retrain": retrain}
     mine["cam_layer"] = "1"
     root = run_study(config, skip=())
     assert image_times(root) == before

@@ -23,6 +23,7 @@ experiments:
       unguided:
       floor: {retakes: [0, 2]}
     retrain:
+      recipe: paper
       methods: [riskydiff, unguided]
       mixup: null
       trivialaugment: false

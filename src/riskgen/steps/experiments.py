@@ -58,13 +58,12 @@ class Experiments:
         image_set = ImageSet(
             first.experiment, experiment, first.method, target, number, teaches=True, total=total
         )
-        assert experiment.retrain
-        judge = self.assets.judge(image_set.dataset) if experiment.retrain.keep != "all" else None
+        judge = str(self.assets.judge(image_set.dataset))
         job = jobs.LabelImages(
             data=first.data,
             manifests=plan_shards(self, image_set),
-            judge=self.assets.classifier(judge) if judge else None,
-            judged=self.assets.predictions(judge) if judge else None,
+            judge=self.assets.classifier(judge),
+            judged=self.assets.predictions(judge),
             predictions=first.predictions,
         )
         return self.graph.add_by_content("label_images", image_set.name, job)

@@ -60,8 +60,8 @@ class Retraining(Settings):
 
     @model_validator(mode="after")
     def _keeps_what_it_has(self) -> "Retraining":
-        if self.recipe == "teach" and self.keep == "lasting":
-            raise ValueError("`keep: lasting` trains on failures, so it takes `recipe: paper`")
+        if self.recipe == "teach" and self.keep != "judged":
+            raise ValueError("`keep` chooses the report's images, so it takes `recipe: paper`")
         return self
 
     @field_validator("train", mode="before")
@@ -213,7 +213,7 @@ class Experiment(Settings):
         if self.retrain.recipe:
             return self.retrain.recipe == "teach"
         rows = [self.methods[name] for name in self.retrain.methods or self.methods]
-        return self.retrain.keep != "lasting" and all(row.recipe != "paper" for row in rows)
+        return self.retrain.keep == "judged" and all(row.recipe != "paper" for row in rows)
 
     def control_of(self, name: str, among: Iterable[str]) -> str | None:
         """Name the row that is this one with guidance off: same sampler, same settings."""

@@ -24,12 +24,12 @@ class LabelImages(Job):
     rules = {"label_images": Rule(Phase.RETRAINING, "work/labelled/{name}.parquet", "network")}
     data: Path
     manifests: list[Path]
-    judge: Path | None
-    judged: Path | None  # the judge's answers on real images
+    judge: Path
+    judged: Path  # the judge's answers on real images
     predictions: Path  # the target's
 
     def work(self, load: "Workload", output: Path) -> Units:
-        return load.passes(self.judge, self.images_in_hand(load.graph)) if self.judge else []
+        return load.passes(self.judge, self.images_in_hand(load.graph))
 
     def images_in_hand(self, graph: "Graph") -> int:
         return sum(graph.nodes[each].job.images_in_hand(graph) for each in self.manifests)

@@ -52,7 +52,7 @@ def judged_labels(
 
 def _weak_classes(job: jobs.LabelImages, data: Dataset) -> list[int]:
     """List the classes in which the judge is worse than the target, or was never compared."""
-    judged = pd.read_parquet(str(job.judged)).rename(columns={"prediction": "judge_prediction"})
+    judged = pd.read_parquet(job.judged).rename(columns={"prediction": "judge_prediction"})
     both = judged.merge(pd.read_parquet(job.predictions), on=["id", "label", "split"])
     both = both.merge(data.rows("test")[["id", "unit"]], on="id")
     record = record_by_class(both.assign(held_out=True, joint_prediction=both["prediction"]))

@@ -29,8 +29,7 @@ def plan_retraining(experiments: Experiments) -> list[jobs.Run]:
             raise UserError(
                 f"experiments.{name}.methods: '{taken.pop()}' is the name of a retraining arm."
             )
-        reviewed = assets.verdicts and not experiment.teaches
-        checked = assets.judge(str(experiment.dataset)) or reviewed
+        checked = assets.judge(str(experiment.dataset)) or assets.verdicts
         own = [each for each in own if each.method in (settings.methods or [each.method])]
         if settings.keep != "all" and not checked and not all(map(_is_conditions, own)):
             raise UserError(f"experiments.{name}.retrain: with no judge, set `keep: all`.")
@@ -73,7 +72,9 @@ def _runs(
     asked = {name: arm.asked_for(settings, spec) for name, arm in ARMS.items()}
     arms = {name: arm for name, arm in asked.items() if arm is not None}
     made = [each for each in results if not _is_conditions(each)]
-    teaches = assets.study.experiments[experiment].teaches
+    # With no judge, only the report's images can have been checked, by people.
+    has_judge = assets.judge_spec(str(spec.dataset)) is not None
+    teaches = has_judge and assets.study.experiments[experiment].teaches
     arms |= _made_arms(experiments, original, settings, made, teaches)
     baseline = "original"
     if teaches and settings.trivialaugment:
