@@ -16,6 +16,7 @@ from riskgen.data.loader import Images
 from riskgen.data.view import View
 from riskgen.methods.interface import Models
 from riskgen.models.adapted import Adapted
+from riskgen.models.adapter_encoder import Features
 from riskgen.models.cards import Conventions
 from riskgen.models.classifier import Classifier
 from riskgen.models.compact import EMBED_WIDTH
@@ -78,8 +79,8 @@ def test_an_adapter_keeps_its_tensors_on_the_card(cuda, fashion, fashion_run, cl
     card = AdapterCard(base="-", encoder="-", size=28, grey=True, prompts=NAMES)
     Path(ADAPTER_CARD).write_text(card.model_dump_json())
     images, settings = Images(fashion.rows("train", limit=20)), Adaptation(dataset="d", steps=1)
-    taught = images, torch.randn(20, 32), torch.arange(20) % 10, settings, 0
-    train_adapter(Ddpm(ddpm, CPU), *taught, CPU.device, folder, Path("scratch"))
+    taught = images, Features(encoder, CPU), torch.arange(20) % 10, settings, 0
+    train_adapter(Ddpm(ddpm, CPU), *taught, CPU, folder, Path("scratch"))
     with cuda, torch.no_grad():
         models = Models(classifier=Classifier.load(fashion_run / "classifiers/cnn", CUDA))
         models.backbone = Adapted(folder, CUDA, ddpm, encoder)

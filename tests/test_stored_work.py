@@ -37,6 +37,7 @@ GENERATORS = {
     "riskydiff": UNCLIP | {"scale": 3},
     "riskydiff-paper": UNCLIP | TWO | {"method": "riskydiff", "recipe": "paper"},
     "riskydiff-ddpm": DDPM | TWO | {"method": "riskydiff", "scale": 3, "finishing_steps": 1},
+    "riskydiff-teach": UNCLIP | {"method": "riskydiff", "recipe": "teach"},
     "unguided": UNCLIP,
     "floor": UNCLIP | TWO | {"iterations": 2},
     "advdiff": TEXT | {"steps": 5, "rounds": 1},

@@ -22,8 +22,8 @@ from riskgen.study.backbones import kind_of
 
 # With less signal than this, the error of a predicted noise swamps the predicted image.
 LEAST_SIGNAL = 0.007
-CFG = 2.5
-QUICK_ON_PIXELS = Quick(steps=8, push=0.04, retakes=2, stop_below=1e-4)
+CFG = 5.0
+QUICK_ON_PIXELS = Quick(steps=5, push=0.04, retakes=2, stop_below=1e-4)
 
 
 def load_base(folder: Path, hardware: Hardware, **additions: Path) -> Backbone:

@@ -39,7 +39,7 @@ def teaching_offer(data: DatasetCard, gpu: bool) -> Offer:
         return Offer()
     side = max(DDPM_SIDE, data.short_side // DDPM_SIDE * DDPM_SIDE)
     adapting = Adaptation(dataset="images")
-    passes = TRAINING * adapting.steps * adapting.batch_size + 2 * MADE_IMAGES * PASSES_AN_IMAGE
+    passes = TRAINING * adapting.examples + 2 * MADE_IMAGES * PASSES_AN_IMAGE
     seconds = passes * pass_seconds(PIXEL_BACKBONE_FACTOR * DDPM_WEIGHTS, side**2)
     time = duration(seconds / (GPU_SPEEDUP if gpu else os.cpu_count() or 1))
     return Offer(

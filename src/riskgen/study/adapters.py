@@ -1,5 +1,6 @@
 """Describes an adapter: the keys that train one, and the card that is saved with its weights."""
 
+import math
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +24,15 @@ class Adaptation(Settings):
     images: Count = 50_000
 
     shorthand = "dataset"
+
+    @property
+    def matching_steps(self) -> int:
+        """Count the steps of the second stage, which follow the `steps` of the first."""
+        return math.ceil(2 * self.steps / 7)
+
+    @property
+    def examples(self) -> int:
+        return (self.steps + self.matching_steps) * self.batch_size
 
 
 class AdapterCard(BaseModel):

@@ -1,6 +1,7 @@
 """Trains an adapter on a dataset's images. The diffusion model and the encoder stay frozen."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,8 @@ LEARNING_RATE = 1.5e-3
 UNCONDITIONAL_SHARE, CLASS_SHARE = 0.1, 0.15
 # Draws from a diagonal Gaussian miss the real embeddings' manifold; the adapter must tolerate that.
 MOST_JITTER = 0.6
+# The second stage's lowest noise level, as a share of all, and the weight of the encoder's loss.
+MATCHED_FROM, MATCHING = 0.25, 0.03
 # An axis with less of the first one's deviation holds only noise, which whitening would magnify.
 LEAST_DEVIATION = 0.02
 SAMPLED_IMAGES, FOLDS, TOLERATED_LOSS = 600, 3, 0.03
@@ -77,22 +80,29 @@ def principal_axes(features: Tensor) -> tuple[Tensor, Tensor]:
 def train_adapter(
     base: Backbone,
     images: Images,
-    features: Tensor,
+    encoder: Features,
     classes: Tensor,
     settings: Adaptation,
     seed: int,
-    device: torch.device,
+    hardware: Hardware,
     folder: Path,
     scratch: Path,
 ) -> None:
-    """Train an adapter and save its weights in `folder`. `classes` count from zero, with no gap."""
+    """Train an adapter and save its weights in `folder`. `classes` count from zero, with no gap.
+
+    It first learns to denoise. That soon teaches it an embedding's colours, but its content only
+    slowly. So in a second stage, the encoder must also recognise the predicted clean image.
+    """
+    size, device = images[[0]].shape[1], hardware.device
+    features = features_of(encoder, images, size, hardware)
     centre, axes = principal_axes(features)
     embeds = (features - centre) @ axes
     means = torch.stack([embeds[classes == each].mean(0) for each in classes.unique()])
     save_file({"centre": centre, "axes": axes, "means": means}, folder / ENCODER_WEIGHTS)
-    embeds, own_means = embeds.to(device), means[classes].to(device)
-    levels = used_levels(base, images[[0]].shape[1])
-    signals = torch.tensor(base.schedule.signals, device=device)
+    centre, axes, embeds, means, classes = (
+        each.to(device) for each in (centre, axes, embeds, means, classes)
+    )
+    levels, signals = used_levels(base, size), torch.tensor(base.schedule.signals, device=device)
     if base.unet.dtype == torch.float16:  # in which small gradients would vanish
         base.unet.float()
     torch.manual_seed(seed)
@@ -102,35 +112,47 @@ def train_adapter(
         draw, jitter = torch.rand(2, len(rows), 1, device=device)
         jittered = embeds[rows] + MOST_JITTER * jitter * torch.randn_like(embeds[rows])
         by_class = draw < UNCONDITIONAL_SHARE + CLASS_SHARE
-        told = class_condition(own_means[rows]).where(by_class, image_condition(jittered))
+        told = class_condition(means[classes[rows]]).where(by_class, image_condition(jittered))
         return told * (draw >= UNCONDITIONAL_SHARE)
 
-    def loss(batch: tuple[np.ndarray, Tensor]) -> Tensor:
+    def mismatch(clean: Tensor, told: Tensor, rows: Tensor) -> Tensor:
+        """Measure how far the encoder is from seeing the class and the embedding that were told."""
+        seen = (encoder(base.decode(clean).clamp(0, 1)) - centre) @ axes
+        logits = seen @ means.T - means.square().sum(1) / 2
+        errors = F.cross_entropy(logits, classes[rows], reduction="none")
+        errors = errors - F.cosine_similarity(seen, told[:, :EMBEDDING_WIDTH])
+        return (errors * told.any(1)).mean()
+
+    def loss(matching: bool, batch: tuple[np.ndarray, Tensor]) -> Tensor:
         with torch.no_grad():
-            clean = base.encode(to_tensor(batch[0], device))
-        timesteps = torch.randint(levels, (len(clean),), device=device)
+            clean, rows = base.encode(to_tensor(batch[0], device)), sent(batch[1], device)
+        lowest = round(MATCHED_FROM * levels) if matching else 0
+        timesteps = torch.randint(lowest, levels, (len(clean),), device=device)
         noise, signal = torch.randn_like(clean), per_image(signals[timesteps])
         kept, added = signal.sqrt(), (1 - signal).sqrt()
-        with adapter.steering(conditions(sent(batch[1], device)), timesteps):
+        with adapter.steering(told := conditions(rows), timesteps):
             output = base.unprompted(kept * clean + added * noise, timesteps)
         # The error of the velocity, which stresses the noisy levels, where shapes are decided.
         if base.schedule.prediction == "v_prediction":
-            return F.mse_loss(output, kept * noise - added * clean)
-        return ((output - noise) / kept).square().mean()
+            error = output - (kept * noise - added * clean)
+        else:
+            error = (output - noise) / kept
+        if not matching:
+            return error.square().mean()
+        return error.square().mean() + MATCHING * mismatch(clean - added * error, told, rows)
 
-    recipe = Training(
-        lr=LEARNING_RATE, steps=settings.steps, batch_size=settings.batch_size, clip_norm=1
-    )
-    fit(
-        adapter,
-        loss,
-        [np.arange(len(images))],
-        recipe,
-        seed,
-        read=lambda rows: (images[rows], torch.tensor(rows)),
-        # Short epochs, since a checkpoint is written only between them.
-        epoch_size=50 * settings.batch_size,
-        checkpoint=scratch / "adapter.pt",
-    )
+    stages = [(adapter, settings.steps), (adapter.film, settings.matching_steps)]
+    for number, (trained, steps) in enumerate(stages):
+        fit(
+            trained,
+            partial(loss, number == 1),
+            [np.arange(len(images))],
+            Training(lr=LEARNING_RATE, steps=steps, batch_size=settings.batch_size, clip_norm=1),
+            seed + number,
+            read=lambda rows: (images[rows], torch.tensor(rows)),
+            # Short epochs, since a checkpoint is written only between them.
+            epoch_size=50 * settings.batch_size,
+            checkpoint=scratch / f"stage-{number}.pt",
+        )
     weights = {name: each.half().cpu().contiguous() for name, each in adapter.state_dict().items()}
     save_file(weights, folder / ADAPTER_WEIGHTS)

@@ -74,11 +74,11 @@ def _train(
     adapters.train_adapter(
         base,
         images,
-        adapters.features_of(features, images, size, hardware),
+        features,
         torch.from_numpy(classes),
         settings,
         job.seed,
-        hardware.device,
+        hardware,
         folder,
         scratch,
     )

@@ -127,6 +127,7 @@ class TrainBackbone(Job):
 class Adapt(Job):
     function = "models.adapt:adapt"
     rules = {"adapt": Rule(Phase.MODELS, "adapters/{name}/", "training")}
+    version = 2
     settings: Adaptation
     base: Path
     base_name: str  # as the study gives it, for the adapter's card
@@ -144,8 +145,7 @@ class Adapt(Job):
         return True
 
     def work(self, load: "Workload", output: Path) -> Units:
-        examples = self.settings.steps * self.settings.batch_size
-        return [(load.kind(DENOISE, output), TRAINING * examples)]
+        return [(load.kind(DENOISE, output), TRAINING * self.settings.examples)]
 
     def cut_short(self, steps: int) -> Self:
         brief = {"steps": steps, "images": min(self.settings.images, self.settings.batch_size * 2)}
