@@ -44,6 +44,7 @@ ADAPTED = {"path": "builtin:fashion-ddpm", "adapt": "d"}
     [
         (study(["riskydiff", "unguided"]), SIGLIP),  # for the control too
         (study(["unguided"], ADAPTED), SIGLIP),
+        (study(["unguided"], "builtin:cifar10-unclip"), SIGLIP),
         (study(["floor"], target="probe:facebook/dinov2-small"), SIGLIP),
         (study(["unguided"]), None),
         (study(["riskydiff"], holder="none"), None),

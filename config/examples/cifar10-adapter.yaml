@@ -1,5 +1,5 @@
-# Trains the adapter that ships as builtin:cifar10-unclip, on CIFAR-10's training images.
-# It ends up in results/cifar10-adapter/adapters/cifar10. These steps are sized for a GPU.
+# Trains the adapter that ships as builtin:cifar10-unclip, on 3,000 of CIFAR-10's training images.
+# It ends up in results/cifar10-adapter/adapters/cifar10. On a GPU, raise `steps` and `batch_size`.
 study: cifar10-adapter
 diagnose: false
 
@@ -9,4 +9,4 @@ datasets:
 diffusion:
   cifar10:
     path: google/ddpm-cifar10-32
-    adapt: {dataset: cifar10, steps: 1500, batch_size: 256}
+    adapt: {dataset: cifar10, images: 3000}

@@ -19,7 +19,7 @@ Origin = Path | Download
 
 BUILTIN = Path(__file__).parents[1] / "builtin"
 BUILTIN_DATA = {"fashion": "fashion", "fashion-domains": "fashion"}
-BUILTIN_BACKBONES = {name: name for name in ("fashion-unclip", "fashion-ddpm")}
+BUILTIN_BACKBONES = {name: name for name in ("cifar10-unclip", "fashion-unclip", "fashion-ddpm")}
 BUILTIN_DECODERS = {"fashion-tiny": "fashion-tiny"}
 CIFAR_HOME = "https://www.cs.toronto.edu/~kriz"
 # Address, MD5 and number of classes.
