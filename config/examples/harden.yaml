@@ -1,5 +1,6 @@
 # Does training on hard images help? A classifier with 1,000 real images gets 1,000 more.
 study: harden
+diagnose: false
 
 datasets:
   fashion:
@@ -7,10 +8,10 @@ datasets:
     limit: {train: 1000}
     # Fitted on these 1,000 training images and the 2,000 for validation.
     judge: {model: "builtin:judge-cnn", train: {epochs: 30}}
-    holder: {model: "builtin:judge-cnn", train: {epochs: 30}} # on the 1,000 alone
+    holder: none
 
 classifiers:
-  cnn: {model: "builtin:small-cnn", train: {epochs: 30}}
+  cnn: {model: "builtin:small-cnn", train: {steps: 1000, augment: shift}}
 
 diffusion:
   unclip: {path: "builtin:fashion-unclip"}
@@ -18,12 +19,9 @@ diffusion:
 experiments:
   generate:
     targets: [cnn]
-    per_category: 50 # candidates in each round; an arm adds 250 of the 500, failures first
-    methods:
-      # With no classifier-free guidance, samples vary more.
-      riskydiff: {cfg: 1, stop_below: 0.2, finishing_steps: 0}
-      unguided: {cfg: 1}
-    retrain: {seeds: 5, rounds: 4, images: 1000, real: 1000, trivialaugment: false}
+    per_category: 5 # for the report; retraining makes its own
+    methods: [riskydiff, unguided]
+    retrain: {seeds: 5, images: 1000, real: 1000, mixup: null}
 
 notes:
   - >-
