@@ -89,6 +89,7 @@ def test_a_row_teaches_with_its_own_sampler_but_not_with_its_push():
     made = {job.row.recipe: job.row.settings for job in jobs_of("generate", study(rows))}
     assert (made["teach"].steps, made["teach"].finishing_steps) == (3, 0)
     assert made["teach"].stop_below == 0.5 and made["fast"].finishing_steps == 9
+    assert MethodRow(method="floor", retakes=2).for_teaching.settings.retakes == 2
 
 
 def test_teaching_images_lie_near_the_boundary_and_failures_far_past_it(models, clothes):

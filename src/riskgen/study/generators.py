@@ -63,10 +63,7 @@ class Unguided(Sampling):
         return {k: v for k, v in super().identity.items() if v or k != "least_strength"}
 
     def for_teaching(self, given: dict[str, Any]) -> dict[str, Any]:
-        if self.recipe == "teach":
-            return given
-        shared = {key: value for key, value in given.items() if key in Unguided.model_fields}
-        return shared | {"recipe": "teach"}
+        return given | {"recipe": "teach"}
 
     @property
     def uses_target(self) -> bool:
@@ -127,6 +124,13 @@ class RiskyDiff(Unguided):
     @property
     def uses_target(self) -> bool:
         return True
+
+    def for_teaching(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Keep the row's sampler and screening, but not a push that is meant to find failures."""
+        if self.recipe != "teach":
+            kept = {*Unguided.model_fields, "screening", "predictor", "max_draws"}
+            given = {key: value for key, value in given.items() if key in kept}
+        return super().for_teaching(given)
 
     @property
     def needs_text(self) -> bool:

@@ -48,9 +48,6 @@ class OwnGenerator(OwnMethod, generators.Unguided):
     model_config = ConfigDict(extra="allow")
     text_embeds: bool = False
 
-    def for_teaching(self, given: dict[str, Any]) -> dict[str, Any]:
-        return given | {"recipe": "teach"}
-
     @property
     def needs_text(self) -> bool:
         return self.text_embeds
