@@ -119,7 +119,7 @@ class Sweep:
     def _describe(self, at: np.ndarray) -> pd.DataFrame:
         rows, names = self._breaks.iloc[at], self._real.names
         change = described_change(rows)
-        doubt = rows["fate"].map(DOUBTS if self.judged else {}).fillna("")
+        doubt = rows["fate"].map(lambda fate: DOUBTS.get(fate, "") if self.judged else "")
         file = self._folder / "gradcam.npy"
         maps = np.load(file) if file.exists() else []  # of the first rows
         facts = {f"{self._real.name} says": named(rows["prediction"], names), "Change": change}
