@@ -47,8 +47,7 @@ def rare(study: dict[str, Any], folder: Path) -> None:
                     Image.open(io.BytesIO(image["bytes"])).save(file)
     study["datasets"] = {"cifar10": {"path": "rare"}}
     study["classifiers"]["cnn"]["train"]["balanced"] = True
-    experiment = study["experiments"]["generate"]
-    experiment["methods"], experiment["retrain"]["images"] = ["riskydiff"], 1000
+    shorten(study, images=500)
 
 
 def scenes(study: dict[str, Any], folder: Path) -> None:
@@ -57,11 +56,17 @@ def scenes(study: dict[str, Any], folder: Path) -> None:
         if not small.exists():
             small.parent.mkdir(parents=True, exist_ok=True)
             Image.open(file).convert("RGB").resize((SIDE, SIDE)).save(small)
-    study["datasets"] = {"scenes": {"path": "scenes"}}
-    adapt = {"dataset": "scenes", "steps": 150}
+    study["datasets"] = {"scenes": {"path": "scenes", "judge": "probe:facebook/dinov2-small"}}
+    adapt = {"dataset": "scenes", "steps": 70}
     study["diffusion"] = {"own": {"path": "google/ddpm-cifar10-32", "adapt": adapt}}
+    shorten(study, images=400)
+
+
+def shorten(study: dict[str, Any], images: int) -> None:
     study["classifiers"]["cnn"]["train"]["steps"] = 1000
-    study["experiments"]["generate"]["retrain"]["images"] = 500
+    experiment = study["experiments"]["generate"]
+    experiment["retrain"]["images"] = images
+    del experiment["methods"]["unguided"]
 
 
 def rare_recall(root: Path) -> pd.DataFrame:
