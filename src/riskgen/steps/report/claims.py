@@ -17,7 +17,7 @@ HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "cannot tell"
 COLUMNS = ("verdict", "measured", "lead", "the paper's")
 NOTE = (
     "Each figure is a mean over the claim's cells. The lead is positive where they agree with the "
-    "claim, and its 95% interval is paired by image and seed. A verdict is about this study's "
+    "claim, and its 95% interval is paired by image. A verdict is about this study's "
     "networks and data: where those are not the paper's, it does not refute the paper."
 )
 
